@@ -85,34 +85,38 @@ def table(rows):
 
 
 def forecasts(n):
-    u8, i8, u16 = np.uint8, np.int8, np.uint16
-    kernel, squares = draw(i8, 8, 3, 3, 3)[0] >> 4, draw(u8, 256)[0]
+    u8, i8, u16, i16 = np.uint8, np.int8, np.uint16, np.int16
+    weights, bounds = draw(i8, 96, 24)[0], np.sort(draw(u16, 12)[0])
 
-    def nearest(points, query):
-        return jnp.argmin(abs(points.astype(np.int16) - query).sum(2), 1)
+    def spread(x):
+        return x.max(0) - x.min(0)
 
-    def convolution(images):
-        sums = lax.conv(images, kernel, (1, 1), "VALID", preferred_element_type=np.int32)
-        return jnp.clip(sums >> 6, 0, 15).astype(u8)
+    def pooled(images):
+        return lax.reduce_window(images, u8(0), lax.max, (1, 2, 2), (1, 2, 2), "VALID")
 
-    def digest(x):
-        return lax.fori_loop(0, 70, lambda i, x: (x >> 1) + (x ^ i.astype(u8)), x)
+    def collatz(x):
+        return lax.fori_loop(0, 12, lambda _, x: jnp.where(x & 1, 3 * x + 1, x >> 1), x)
 
-    def ranks(x):
-        return (x[:, None] > x).sum(1)
+    def nearby(a, b):
+        return (lax.population_count(a[:, None] ^ b) < 3).any(1)
 
-    divisors = draw(u8, 1, n(600))[0] | 1, u8
+    def layer(x):
+        return jnp.maximum(x.astype(np.int32) @ weights >> 10, 0).astype(u8)
+
+    def bands(x):
+        return jnp.searchsorted(bounds, x, method="compare_all").astype(u8)
+
     return [
-        Case("division", jnp.floor_divide, [draw(u8, n(600)), divisors]),
-        Case("rotation", lambda x, k: x << (k & 15) | x >> (-k & 15), [draw(u16, n(700))] * 2),
-        Case("running sums", lambda x: jnp.cumsum(x, 1), [draw(u16, n(500), 4)]),
-        Case("histogram", lambda x: jnp.bincount(x, length=16), [draw(u8, n(2000), below=16)]),
-        Case("nearest point", nearest, [draw(u8, n(200), 4, 2), draw(u8, 2)]),
-        Case("loop of 70 turns", digest, [draw(u8, n(50))]),
-        Case("table of 256 bytes", lambda x: jnp.asarray(squares)[x], [draw(u8, n(500))]),
-        Case("greatest of each row", lambda x: x.max(1), [draw(u16, n(300), 6)]),
-        Case("ranks, in tiles", ranks, [draw(u8, n(130))], GB),
-        Case("wide convolution", convolution, [draw(i8, n(4), 3, 12, 12)], None, "precise"),
+        Case("remainder by a constant", lambda x: x % 1009, [draw(u16, n(400))]),
+        Case("polynomial", lambda x: (x * x + 5) * x - 7 * x, [draw(i16, n(300))]),
+        Case("spread of each column", spread, [draw(u8, 12, n(200))]),
+        Case("running products", lambda x: jnp.cumprod(x, 1), [draw(u8, n(400), 5)]),
+        Case("medians of five", lambda x: jnp.sort(x, 1)[:, 2], [draw(u8, n(300), 5)]),
+        Case("max pooling", pooled, [draw(u8, n(16), 16, 16)]),
+        Case("loop of 12 turns", collatz, [draw(u16, n(120))]),
+        Case("bands", bands, [draw(u16, n(500))]),
+        Case("near matches, in tiles", nearby, [draw(u8, n(90)), draw(u8, n(100))], GB),
+        Case("wide layer", layer, [draw(u8, n(40), 96)], None, "precise"),
     ]
 
 

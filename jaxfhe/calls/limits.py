@@ -124,7 +124,7 @@ class Fitted:
     def peak_bytes(self, copies: int = 1) -> int:
         """The memory of so many runs at once, with the key's."""
         key = self.limit.key_bytes if self.limit else 0
-        return key + copies * (self.operand_bytes + self.plan.peak_bytes(self.sizes))
+        return key + copies * (self.operand_bytes + self.plan.peak_bytes(self.sizes, is_call=True))
 
     def evaluator(self, given: Evaluator) -> Evaluator:
         """The evaluator with which the plan takes no more than `peak_bytes`."""
@@ -205,7 +205,7 @@ def _chosen(
         own = dataclasses.replace(sizes, thrift=thrift)
         most = room - int(margin * (room - whole.result_bytes))
         if setting.is_reproducible:  # Where tiles begin and end would show in the results' bytes.
-            found = plan if plan.peak_bytes(own) <= most else None
+            found = plan if plan.peak_bytes(own, is_call=True) <= most else None
         else:
             found = program.fitted(plan, types, Budget(own, most, limit.streams, fits))
         return Fitted(found, own, limit, allowed) if found else None

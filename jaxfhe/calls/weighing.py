@@ -118,7 +118,7 @@ class Scale:
             written = []
             for register in found.plan.outputs:  # An encrypted array has blocks, and then tags.
                 written += [copies * register.share(found.sizes)] + [0] * bool(register.encoding)
-            return copies * found.plan.peak_bytes(found.sizes), read, written
+            return copies * found.plan.peak_bytes(found.sizes, is_call=True), read, written
         if equation.primitive is rowwise_p:
             task, avals = equation.params["task"], [x.aval for x in equation.invars]
             written = [self._of_array(v.aval, target, (1,)) for v in equation.outvars]

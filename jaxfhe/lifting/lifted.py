@@ -86,7 +86,7 @@ class Lifted(Program):
         outputs = list(map(Slot.for_operand, self.result_types(operands), self.body.outputs))
         with without_mesh(), jax.enable_x64(self.x64), jax.disable_jit(False):
             fitter = Fitter(whole.setting, budget.sizes, budget.streams, budget.is_optional)
-            return fitter.plan(self.body, inputs, outputs, budget.room, whole)
+            return fitter.plan(self.body, inputs, outputs, budget.room, whole, is_call=True)
 
     def batched(
         self, operands: Sequence[Any], mapped: Sequence[bool]

@@ -44,6 +44,10 @@ def strided(image):
     return lax.conv(image, kernel, (2, 1), [(2, 1), (1, 1)]).max()
 
 
+def first_greatest(a, b):
+    return jnp.argmax(a & b & 3).astype(u8)
+
+
 def picks(x, i):
     return jnp.take(x * x, i, 0, fill_value=7)
 
@@ -55,7 +59,7 @@ def windows(x):
 PROGRAMS = {
     "join": (join, draw(u8, 11) & 7, draw(u8, 6) & 7),
     "product": (jnp.matmul, draw(i8, 5, 3), InClear(draw(i8, 3, 2))),
-    "ties in argmax": (lambda a, b: jnp.argmax(a & b & 3), draw(u8, 13), draw(u8, 1, 13)[0]),
+    "ties in argmax": (first_greatest, draw(u8, 13), draw(u8, 1, 13)[0]),
     "neighbours": (lambda x: (x[2:] > x[:-2]).sum(), draw(u8, 19)),
     "scan": (running_total, draw(u8, 70, 2), draw(u8, 2)),
 }

@@ -40,7 +40,7 @@ def test_a_saved_table_is_answered_from_a_tile_at_a_time(keys, capsys):
 
     table = {"age": packed(AGES, "uint8"), "amount": packed(AMOUNTS, "int6")}
     table = jaxfhe.loads(jaxfhe.dumps(table))
-    lifted = tiled(query, server, table, progress=True)
+    lifted = tiled(query, server, table, share=0.6, progress=True)
     assert client.decrypt(lifted(server, table)) == AMOUNTS[AGES >= 40].sum()
     assert "100%" in capsys.readouterr().err
 

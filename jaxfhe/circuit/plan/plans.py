@@ -168,16 +168,23 @@ class Plan:
         inner = (plan.least_bytes(words) for each in self.instructions for plan in each.plans)
         return max(*own, *inner, 0)
 
-    def peak_bytes(self, sizes: Sizes) -> int:
-        """An estimate of the most memory that a run takes on a device, beside its operands."""
-        if sizes not in self._peaks:
-            held = peak = 0
+    def peak_bytes(self, sizes: Sizes, *, is_call: bool = False) -> int:
+        """An estimate of the most memory that a run takes on a device, beside its operands.
+
+        Args:
+            is_call: Whether it is a whole call's plan. XLA sets aside the memory for a call's
+                results before it starts.
+        """
+        if (sizes, is_call) not in self._peaks:
+            returned = {*self.outputs} - {*self.inputs} if is_call else set()
+            held = peak = sum(register.share(sizes) for register in returned)
             for instruction, views, spent in self._storing:
                 freed, unmade = (sum(r.share(sizes) for r in each) for each in (spent, views))
+                held -= sum(r.share(sizes) for r in returned.intersection(instruction.writes))
                 peak = max(peak, held + instruction.working_bytes(sizes, Given(freed, unmade)))
                 held += sum(register.share(sizes) for register in instruction.writes) - freed
-            self._peaks[sizes] = peak
-        return self._peaks[sizes]
+            self._peaks[sizes, is_call] = peak
+        return self._peaks[sizes, is_call]
 
     @functools.cached_property
     def _storing(self) -> list[tuple[Instruction, set[Register], set[Register]]]:
@@ -200,7 +207,7 @@ class Plan:
         return storing
 
     @functools.cached_property
-    def _peaks(self) -> dict[Sizes, int]:
+    def _peaks(self) -> dict[tuple[Sizes, bool], int]:
         return {}
 
     def trace(self, evaluator: Evaluator, operands: Sequence[Any]) -> list[Any]:

@@ -23,6 +23,8 @@ from jaxfhe.circuit.run.evaluator import Evaluator
 from jaxfhe.circuit.run.launches import Launch
 from jaxfhe.circuit.run.wiring import Readouts, Rotations, Wiring, assign_slots
 
+_LARGE_STORE_BYTES = 32 << 20
+
 
 class Inputs(NamedTuple):
     """What comes into a stage for one shape: blocks, and any per-element table entries."""
@@ -94,6 +96,7 @@ def execute(
             spans = [_Span(*(int(column[index]) for column in group.spans)) for group in groups]
             counts = [span.readout_count for span in spans]
             stores = _write(groups, stores, spans, launch(own, counts, counts, stores, spans))
+            stores = [_settled(store) for store in stores]
     else:
         menu = sorted(set(widths))
         choices = np.array([menu.index(own) for own in widths], np.int32)
@@ -111,6 +114,15 @@ def execute(
 
         stores, _ = lax.scan(step, stores, (choices, [group.spans for group in groups]))
     return [_export(evaluator, *each) for each in zip(wirings, groups, stores, strict=True)]
+
+
+def _settled(store: Array) -> Array:
+    """Has XLA write a large store now.
+
+    Left alone, it may read the accumulators again wherever a block is used, and so keep them. They
+    are twice as large. For a small store, the kernel that this saves is worth more than the memory.
+    """
+    return lax.optimization_barrier(store) if store.nbytes > _LARGE_STORE_BYTES else store
 
 
 def _fill(evaluator: Evaluator, wiring: Wiring, group: _SlottedWiring, inputs: Inputs) -> Array:

@@ -54,15 +54,24 @@ class Fitter:
         return with_unpacking(plan, regions.types_of(inputs))
 
     def plan(
-        self, body: Body, inputs: Slots, outputs: Slots, room: int, whole: Plan | None = None
+        self,
+        body: Body,
+        inputs: Slots,
+        outputs: Slots,
+        room: int,
+        whole: Plan | None = None,
+        *,
+        is_call: bool = False,
     ) -> Plan | None:
         """A plan that takes at most `room` beside its operands; None if none is found.
 
         Args:
             whole: The plan without tiles, if the caller has it.
+            is_call: Whether the body is the whole lifted function.
         """
         whole = whole or self.whole(body, inputs, outputs)
-        fits, bootstraps = whole.peak_bytes(self.sizes) <= room, whole.price.bootstraps
+        fits = whole.peak_bytes(self.sizes, is_call=is_call) <= room
+        bootstraps = whole.price.bootstraps
         if fits and not (self.streams and bootstraps > tile_work(whole)):
             return whole
         best = whole if fits else None
@@ -70,7 +79,7 @@ class Fitter:
         if bytes_of(outputs, self.sizes) <= room and not has_effects:
             survey = surveyed(_with_copies(body, inputs), inputs, self.setting)
             for plan in self._attempts(survey, outputs, room, bootstraps, fits or self.is_optional):
-                if plan and plan.peak_bytes(self.sizes) <= room:
+                if plan and plan.peak_bytes(self.sizes, is_call=is_call) <= room:
                     if plan.price.bootstraps <= (1 + TOLERATED) * bootstraps:
                         return plan
                     best = min(best or plan, plan, key=lambda each: each.price.bootstraps)
