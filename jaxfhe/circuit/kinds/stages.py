@@ -20,6 +20,7 @@ from jaxfhe.circuit.graph.blocks import Block, nodes_of
 from jaxfhe.circuit.graph.nodes import Node, Setting, Shape
 from jaxfhe.circuit.kinds.arrays import Written
 from jaxfhe.circuit.kinds.rotations import ElementTable, Rotation, rotations_of, wire
+from jaxfhe.circuit.plan.balancing import balanced
 from jaxfhe.circuit.plan.emitter import Computed, Emitter
 from jaxfhe.circuit.plan.footprints import Given, Sizes
 from jaxfhe.circuit.plan.plans import STEP_SIZE, Contents, Instruction, Register
@@ -49,17 +50,17 @@ class Lookup(Computed):
 
     @classmethod
     def emit(cls, nodes: Sequence[Lookup], emitter: Emitter) -> None:
-        order = sorted({emitter.level[node] for node in nodes})
-        rank = {level: index for index, level in enumerate(order)}
-        index: dict[Any, int] = {node: rank[emitter.level[node]] for node in nodes}
-        levels: dict[Shape, list[list[Rotation]]] = defaultdict(lambda: [[] for _ in order])
+        rotations = rotations_of(nodes)
         lines: dict[Any, int] = defaultdict(int)
-        for rotation in rotations_of(nodes):
-            first = rotation.outputs[0][0]
-            levels[rotation.shape][index[first]].append(rotation)
+        for rotation in rotations:
             # A digit that is only cleaned for a result belongs to the line that computed it.
-            line = first.line or rotation.argument.terms[0][0].line
+            line = rotation.outputs[0][0].line or rotation.argument.terms[0][0].line
             lines[line] += math.prod(rotation.shape)
+        shared = _in_levels(rotations, emitter)
+        levels = {
+            shape: [[each for each in level if each.shape == shape] for level in shared]
+            for shape in dict.fromkeys(rotation.shape for rotation in rotations)
+        }
         groups = [_group(shape, own, emitter) for shape, own in levels.items()]
         reads = tuple(register for group in groups for register in group.reads)
         writes = tuple(register for group in groups for register in group.writes)
@@ -160,6 +161,29 @@ class Stage(Instruction):
 
     def describe(self) -> str:
         return f"{len(self.levels)} levels of {sum(map(sum, self.levels))} rotations"
+
+
+def _in_levels(rotations: Sequence[Rotation], emitter: Emitter) -> Sequence[Sequence[Rotation]]:
+    """The levels that the scheduler gave them, balanced if levels are narrow enough to matter."""
+    members: dict[int, list[Rotation]] = defaultdict(list)
+    level: Mapping[Any, int] = emitter.level
+    for rotation in rotations:
+        members[level[rotation.outputs[0][0]]].append(rotation)
+    levels, setting = [members[number] for number in sorted(members)], emitter.graph.setting
+    if not emitter.graph.level_worth or len(levels) == 1:
+        return levels
+
+    makers: dict[Any, Rotation] = {node: each for each in rotations for node, _ in each.outputs}
+    sources = {
+        each: dict.fromkeys(makers[node] for node, _ in each.argument.terms if node in makers)
+        for each in rotations
+    }
+
+    def rows(rotation: Rotation) -> int:
+        size = math.prod(rotation.shape)
+        return size // math.gcd(size, setting.shards)
+
+    return balanced(levels, sources, rows, setting)
 
 
 def _group(shape: Shape, levels: Sequence[Sequence[Rotation]], emitter: Emitter) -> Group:

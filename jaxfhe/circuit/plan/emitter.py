@@ -51,6 +51,7 @@ class Emitter:
     """Collects the instructions of one plan, inside the JAX trace that built its graph.
 
     Attributes:
+        graph: The circuit that is being emitted.
         instructions: Those appended so far.
         constants: The registers of clear arrays that are known while planning.
         traced: The registers of clear arrays that are not, each with its tracer.
@@ -66,24 +67,24 @@ class Emitter:
         self.level: dict[Node, int] = {}
         self.readers: dict[Node, list[Node]] = defaultdict(list)
         self.lines: dict[Instruction, dict[Any, int]] = {}
-        self._graph = graph
+        self.graph = graph
         self._numbers = itertools.count()
         self._places: dict[Node, tuple[Register, int]] = {}
         self._clear_registers: dict[int, Register] = {}
 
     def emit(self, results: Sequence[Node]) -> None:
         """Appends what computes the graph's roots, one after another, and then `results`."""
-        live = ancestors([*self._graph.roots, *results])
+        live = ancestors([*self.graph.roots, *results])
         for node in live:
             for source in node.sources:
                 self.readers[source].append(node)
-        for wanted in [*([root] for root in self._graph.roots), results]:
+        for wanted in [*([root] for root in self.graph.roots), results]:
             nodes: list[Any] = (
                 ancestors(wanted, self.is_known)
-                if self._graph.roots
+                if self.graph.roots
                 else [node for node in live if not self.is_known(node)]
             )
-            batches, self.level = schedule(nodes, fewest_levels=self._graph.level_worth == math.inf)
+            batches, self.level = schedule(nodes, fewest_levels=self.graph.level_worth == math.inf)
             for batch in batches:
                 # A stage may have computed some of its readers along with its own nodes.
                 if remaining := [node for node in batch if node not in self._places]:
