@@ -25,6 +25,8 @@ if(JAXFHE_SANITIZE)
 endif()
 
 add_subdirectory(ffi/cpu)
+# A machine with no nvcc can still price a GPU.
+target_sources(jaxfhe_cpu PRIVATE ffi/cuda/plan.cc ffi/cuda/plan_api.cc)
 
 if(NOT JAXFHE_CUDA)
   return()

@@ -6,13 +6,14 @@ is the device's own time; and *blocking*, from the call until Python has the res
 
 - bootstraps: `core.bootstrap` at each batch size;
 - latency: one operation at a time;
-- rates: batches of operations;
+- rates: batches of bootstraps and of operations, each queued for ten seconds;
 - auto: `optimize_for("auto")` against both fixed goals, and `cost(...).seconds` against the clock.
 """
 
 import argparse
 import functools
 import json
+from math import ceil
 from pathlib import Path
 
 import harness
@@ -26,6 +27,7 @@ BASELINE = json.loads((Path(__file__).parent / "baseline.json").read_text())
 SETS = "DEFAULT", "MULTI_BIT"
 GOALS = "auto", "latency", "throughput"
 RATE_BATCHES = {"add": 2112, "mul": 264, "transfer": 1056}
+RATE_SECONDS = 10  # A card meets its power limit after about one.
 
 
 @functools.cache
@@ -33,11 +35,11 @@ def keys(name):
     return jaxfhe.generate_keys(getattr(jaxfhe.params, name))
 
 
-def measure(function, server, arguments, decrypt, expected):
+def measure(function, server, arguments, decrypt, expected, seconds):
     compiled = jax.jit(function)
     blocking, result = harness.timed(compiled, server, *arguments, seconds=0.1)
     harness.check(function.__name__, decrypt(result), expected)
-    queued = harness.queued(compiled, server, *arguments, calls=max(2, int(0.15 / blocking)))
+    queued = harness.queued(compiled, server, *arguments, calls=max(2, ceil(seconds / blocking)))
     cost = jaxfhe.cost(function, server, *arguments)
     return {
         "queued_ms": 1e3 * queued,
@@ -48,20 +50,22 @@ def measure(function, server, arguments, decrypt, expected):
     }
 
 
-def time_bootstraps(name, batch):
+def time_bootstraps(name, batch, seconds=0.15):
     client, server = keys(name)
     rng = np.random.default_rng(batch)
     values, table = rng.integers(0, 16, batch), rng.permutation(16).astype(np.int32)
     arguments = jax.device_put((client.encrypt_blocks(values), table))
-    return measure(jaxfhe.core.bootstrap, server, arguments, client.decrypt_blocks, table[values])
+    decrypt = client.decrypt_blocks
+    return measure(jaxfhe.core.bootstrap, server, arguments, decrypt, table[values], seconds)
 
 
-def time_operation(name, operation, batch, goal="auto"):
+def time_operation(name, operation, batch, goal="auto", seconds=0.15):
     client, server = keys(name)
     encrypted, clear, kinds = OPERATIONS[operation]
     values = operands(kinds, batch)
     arguments = [client.encrypt(value) for value in values]
-    return measure(encrypted, server.optimize_for(goal), arguments, client.decrypt, clear(*values))
+    key = server.optimize_for(goal)
+    return measure(encrypted, key, arguments, client.decrypt, clear(*values), seconds)
 
 
 def bootstraps(options):
@@ -79,11 +83,16 @@ def latency(options):
 
 
 def rates(options):
+    for name in options.sets:
+        result = time_bootstraps(name, options.most, RATE_SECONDS)
+        theirs = BASELINE["bootstrap_ms"][name].get(str(options.most))
+        yield name, "bootstrap", options.most, result, theirs
     for operation in (each for each in options.operations if each in RATE_BATCHES):
         batch = min(RATE_BATCHES[operation], max(options.most // 8, 1))
         theirs = 1e3 * batch / BASELINE["operations_per_second"][operation]
         for name in options.sets:
-            yield name, operation, batch, time_operation(name, operation, batch), theirs
+            result = time_operation(name, operation, batch, seconds=RATE_SECONDS)
+            yield name, operation, batch, result, theirs
 
 
 def auto(options):

@@ -3,8 +3,8 @@ find_package(CUDAToolkit 12.8 REQUIRED)
 find_package(Threads REQUIRED)
 
 # Clusters, the copy engine and 227 KiB of shared memory. These are launched on Hopper only.
-add_library(jaxfhe_cuda_hopper OBJECT half_sm.cu latency.cu multi_bit.cu throughput.cu
-                                      two_level_throughput.cu)
+add_library(jaxfhe_cuda_hopper OBJECT half_sm.cu latency.cu multi_bit.cu multi_bit_throughput.cu
+                                      throughput.cu two_level_throughput.cu)
 set_target_properties(jaxfhe_cuda_hopper PROPERTIES CUDA_ARCHITECTURES "90a-real")
 
 # Machine code runs on every later card of its own major version. For any other card the driver
@@ -13,8 +13,8 @@ set(architectures 80 90a-real)
 if(JAXFHE_BLACKWELL)
   list(APPEND architectures 100-real 120-real)
 endif()
-add_library(jaxfhe_cuda MODULE api.cc key.cc plan.cc general.cu portable.cu cmux_api.cc cmux.cu
-                               $<TARGET_OBJECTS:jaxfhe_cuda_hopper>)
+add_library(jaxfhe_cuda MODULE api.cc key.cc plan.cc run_plan.cc general.cu portable.cu cmux_api.cc
+                               cmux.cu $<TARGET_OBJECTS:jaxfhe_cuda_hopper>)
 set_target_properties(jaxfhe_cuda PROPERTIES CUDA_ARCHITECTURES "${architectures}")
 
 set_target_properties(jaxfhe_cuda jaxfhe_cuda_hopper PROPERTIES

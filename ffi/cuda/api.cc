@@ -3,12 +3,11 @@
 // that the caller can catch.
 #include <algorithm>
 #include <exception>
-#include <iterator>
 #include <string>
 
 #include "../interface.h"
 #include "key.h"
-#include "plan.h"
+#include "run_plan.h"
 #include "xla/ffi/api/ffi.h"
 
 #define JAXFHE_EXPORT extern "C" __attribute__((visibility("default")))
@@ -18,31 +17,6 @@ namespace {
 
 namespace ffi = xla::ffi;
 using Words = ffi::Buffer<ffi::U32>;
-
-constexpr int64_t kMaxRows = 1 << 30;
-
-bool is_power_of_two(int64_t value) { return value > 0 && (value & (value - 1)) == 0; }
-
-// From the six fields of a Geometry. Python has checked them already, and named the one at fault.
-std::optional<Geometry> read_geometry(const int32_t* fields) {
-  const Geometry g{fields[0], fields[1], fields[2], fields[3], fields[4], fields[5]};
-  const auto within = [](int value, int low, int high) { return low <= value && value <= high; };
-  const bool supported = within(g.lwe_dimension, 1, 1 << 16) && within(g.glwe_dimension, 1, 4) &&
-                         within(g.polynomial_size, 256, 8192) &&
-                         is_power_of_two(g.polynomial_size) && within(g.base_log, 1, 32) &&
-                         within(g.levels, 1, 32 / g.base_log) && within(g.grouping, 1, 4) &&
-                         g.lwe_dimension % g.grouping == 0;
-  return supported ? std::optional(g) : std::nullopt;
-}
-
-// The plan for a kernel's name, or for "auto".
-std::optional<Plan> plan_by_name(const Geometry& geometry, Card card, int rows,
-                                 std::string_view name) {
-  if (name == "auto") return plan(geometry, card, rows, std::nullopt);
-  const auto found = std::find(std::begin(kKernelNames), std::end(kKernelNames), name);
-  if (found == std::end(kKernelNames)) return std::nullopt;
-  return plan(geometry, card, rows, Kernel(found - std::begin(kKernelNames)));
-}
 
 // Mirrors `_DriverReport` in Python.
 struct Properties {
@@ -120,7 +94,7 @@ ffi::Error enqueue(cudaStream_t stream, const Words& key, const Words& lwe, cons
   if (const cudaError_t error = cudaGetDevice(&device)) return cuda_failure(error);
   if (const cudaError_t error = query(device, properties)) return cuda_failure(error);
   const Card card = properties.card();
-  const std::optional<Plan> chosen = plan_by_name(*geometry, card, rows, kernel);
+  const std::optional<Plan> chosen = plan(*geometry, card, rows, kernel);
   if (!chosen) {
     return ffi::Error::InvalidArgument("No kernel \"" + std::string(kernel) +
                                        "\" serves these parameters on this GPU.");
@@ -211,20 +185,6 @@ JAXFHE_EXPORT bool jaxfhe_cuda_prepare_key(const int32_t* fields, const uint64_t
     return true;
   } catch (const std::exception&) {
     return false;
-  }
-}
-
-// The planned time of one call, or -1 if no such kernel serves that geometry on such a card.
-JAXFHE_EXPORT double jaxfhe_cuda_seconds(const int32_t* fields, int64_t rows, int sms, bool hopper,
-                                         int clusters_of_two, int clusters_of_eight,
-                                         const char* kernel) {
-  try {
-    const int planned = int(std::clamp<int64_t>(rows, 0, kMaxRows));
-    const Card card{sms, hopper, {clusters_of_two, clusters_of_eight}};
-    const Plan chosen = plan_by_name(read_geometry(fields).value(), card, planned, kernel).value();
-    return rows > kMaxRows ? chosen.seconds * rows / kMaxRows : chosen.seconds;
-  } catch (const std::exception&) {
-    return -1;
   }
 }
 

@@ -1,18 +1,11 @@
-// Builds multi-bit bundles on the FP64 tensor cores, into the ring of ring.cuh.
+// Builds multi-bit bundles into the ring of ring.cuh, for the rows of other blocks.
 //
-// At frequency k the monomial X^d is the number zeta^(d (1 + 4k)). So at one frequency, the bundles
-// of a tile of 8 rows are a real matrix product of exactly the tensor cores' shape:
-//
-//   (8 rows x real, imaginary) by 16 subsets   times   16 subsets by (4 entries x real, imaginary).
-//
-// Lane 4 g + t supplies row g's monomials for subsets t, t + 4, t + 8 and t + 12, and receives
-// entry t of row g's bundle. A *task* is one warp's work on the four frequencies k + 256 quarter of
-// one step: it holds their key in registers for several tiles, and their monomials differ by powers
-// of i.
+// A *task* is one warp's work on the four frequencies k + 256 quarter of one step. It holds their
+// key in registers for all the tiles of rows, so the key is read once.
 #pragma once
 
+#include "monomials.cuh"
 #include "ring.cuh"
-#include "torus.cuh"
 
 namespace jaxfhe::cuda {
 
@@ -35,114 +28,63 @@ JAXFHE_DEVICE void prepare_ring(const Job& job, const Ring& ring) {
   for (int i = first; i < ring.steps * ring.tiles * 32; i += stride) {
     const int step = i / (32 * ring.tiles),
               row = min(i / 4 % (kTileRows * ring.tiles), ring.rows - 1);
-    // The group's first mask element belongs to the subset's most significant bit.
-    const uint32_t* const mask = job.slice(row).lwe + kGrouping * step;
-    const uint32_t low = (i & 2 ? mask[2] : 0) + (i & 1 ? mask[3] : 0);
-    const auto pair = [&](uint32_t sum) {
-      return uint32_t(switch_modulus(sum) | switch_modulus(sum + mask[1]) << 16);
-    };
-    ring.degrees[i] = {pair(low), pair(low + mask[0])};
+    uint32_t degrees[4];
+    subset_degrees(degrees, job.slice(row), step, i % 4);
+    ring.degrees[i] = {degrees[0] | degrees[1] << 16, degrees[2] | degrees[3] << 16};
   }
 }
 
-// Tasks are numbered by step, band, share of the tiles, and the lane that will use the frequencies.
+// Tasks are numbered by step, band, and the lane that will use the frequencies.
 struct Task {
-  int step, band, lane, first_tile;
+  int step, band, lane;
   double key[4][4];  // [quarter][subset / 4]
-  uint2 degrees[kMaxTaskTiles];
+  uint2 degrees[kMaxTiles];
 
   // Starts the loads of task `index`. Past the last task, it only sets `step`.
   JAXFHE_DEVICE void load(const Job& job, const Ring& ring, unsigned index) {
-    const unsigned step_and_band = index / 32 / ring.shares;
-    step = step_and_band / kBands, band = step_and_band % kBands, lane = index % 32;
-    first_tile = index / 32 % ring.shares * ring.tiles_per_share;
+    step = index / Ring::kTasks, band = index / 32 % kBands, lane = index % 32;
     if (step >= ring.steps) return;
 
-    const double2* const fragments = tuned_spectra(job.key) +
-                                     (size_t(step_and_band) * 32 + lane) * 4 * kFragmentPoints +
-                                     threadIdx.x % 32;
+    const double2* const fragments = tuned_spectra(job.key) + size_t(step) * kMultiBitStepPoints +
+                                     fragment_start(lane_frequency(band, lane)) + threadIdx.x % 32;
 #pragma unroll
     for (int i = 0; i < 8; ++i) {
       const double2 pair = __ldcs(fragments + 32 * i);  // streamed, to leave L2 to the ring
       key[i / 2][2 * (i % 2)] = pair.x, key[i / 2][2 * (i % 2) + 1] = pair.y;
     }
-    const uint2* const packed =
-        ring.degrees + (step * ring.tiles + first_tile) * 32 + threadIdx.x % 32;
+    const uint2* const packed = ring.degrees + step * ring.tiles * 32 + threadIdx.x % 32;
 #pragma unroll
-    for (int i = 0; i < kMaxTaskTiles; ++i) {
-      if (i < tiles(ring)) degrees[i] = packed[32 * i];
+    for (int i = 0; i < kMaxTiles; ++i) {
+      if (i < ring.tiles) degrees[i] = packed[32 * i];
     }
-  }
-
-  JAXFHE_DEVICE int tiles(const Ring& ring) const {
-    return min(ring.tiles_per_share, ring.tiles - first_tile);
   }
 };
 
-// Flips the sign if the top bit of `flag` is set, sparing the FP64 pipe.
-JAXFHE_DEVICE double negated_if(double value, uint32_t flag) {
-  return __hiloint2double(__double2hiint(value) ^ (flag & 0x80000000u), __double2loint(value));
-}
-
-// One lane's four monomials of one tile.
-struct Monomials {
-  uint32_t degrees[4];  // in the low 12 bits
-  double2 values[4];    // at the task's first frequency
-
-  JAXFHE_DEVICE Monomials(uint2 packed, int frequency, const BuilderShared& shared)
-      : degrees{packed.x, packed.x >> 16, packed.y, packed.y >> 16} {
+// One lane's monomials of one tile, at a task's first frequency.
+JAXFHE_DEVICE Monomials look_up(uint2 packed, int frequency, const BuilderShared& shared) {
+  Monomials monomials{{packed.x, packed.x >> 16, packed.y, packed.y >> 16}};
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      values[i] = shared.roots[degrees[i] * (1 + 4 * frequency) % (2 * kSize)];
-  }
-
-  // Monomial `which`, 256 * quarter frequencies further on: its value times i^(degree * quarter).
-  JAXFHE_DEVICE double2 at(int quarter, int which) const {
-    const uint32_t odd = degrees[which] << 31, two = degrees[which] << 30;
-    double2 value = values[which];
-    if (quarter & 1) {
-      value = {negated_if(odd ? value.y : value.x, odd ^ two),
-               negated_if(odd ? value.x : value.y, two)};
-    }
-    if (quarter & 2) value = {negated_if(value.x, odd), negated_if(value.y, odd)};
-    return value;
-  }
-};
-
-// This lane's entry of the bundle at one frequency.
-template <bool kHopper>
-JAXFHE_DEVICE double2 bundle_entry(const Monomials& monomials, int quarter,
-                                   const double (&key)[4]) {
-  double2 factors[4], by_real = {0, 0}, by_imaginary = {0, 0};
-#pragma unroll
-  for (int i = 0; i < 4; ++i) factors[i] = monomials.at(quarter, i);
-  if constexpr (kHopper) {
-    mma_16x8x16(by_real, by_imaginary, factors, key);
-  } else {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      mma_8x8x4(by_real, factors[i].x, key[i]);
-      mma_8x8x4(by_imaginary, factors[i].y, key[i]);
-    }
-  }
-  return {by_real.x - by_imaginary.y, by_real.y + by_imaginary.x};
+  for (int i = 0; i < 4; ++i)
+    monomials.values[i] = shared.roots[monomials.degrees[i] * (1 + 4 * frequency) % (2 * kSize)];
+  return monomials;
 }
 
 template <bool kHopper>
 JAXFHE_DEVICE void run_task(const Task& task, const Ring& ring, const BuilderShared& shared) {
   const int frequency = lane_frequency(task.band, task.lane);
-  const int first_row = kTileRows * task.first_tile + threadIdx.x % 32 / 4;
-  double2* const target = ring.bundle(task.step % ring.depth, first_row) +
-                          bundle_slot(task.band, task.lane, 0, threadIdx.x % 4);
+  const int first_row = threadIdx.x % 32 / 4;
+  double2* const target =
+      ring.bundle(task.step % ring.depth, first_row) +
+      bundle_slot(task.band, task.lane, 0, fragment_entry(frequency, threadIdx.x % 4));
 #pragma unroll
-  for (int tile = 0; tile < kMaxTaskTiles; ++tile) {
-    if (tile >= task.tiles(ring)) break;
-    const Monomials monomials(task.degrees[tile], frequency, shared);
+  for (int tile = 0; tile < kMaxTiles; ++tile) {
+    if (tile >= ring.tiles) break;
+    Monomials monomials = look_up(task.degrees[tile], frequency, shared);
     double2 entries[4];
 #pragma unroll
     for (int n = 0; n < 4; ++n) {
-      const int quarter = n / 2 + n % 2 * 2;  // each half turn follows the quarter that it negates
-      entries[quarter] = bundle_entry<kHopper>(monomials, quarter, task.key[quarter]);
+      monomials.turn_to(n);
+      entries[quarter_at(n)] = monomials.times<kHopper>(task.key[quarter_at(n)]).entry();
     }
     if (first_row + kTileRows * tile < ring.rows) {
 #pragma unroll

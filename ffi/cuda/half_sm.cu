@@ -61,8 +61,9 @@ __global__ void __launch_bounds__(kRowThreads, 1)
 #pragma unroll
       for (int r = 0; r < 8; ++r) {
         const uint2 difference = accumulators[row].difference(r, own[row][r]);
+        // Half of the conversions go to each unit.
         x[row][r] = {digit.of<Convert::kByUnit>(difference.x),
-                     digit.of<Convert::kByUnit>(difference.y)};
+                     digit.of<Convert::kByAddition>(difference.y)};
       }
       dft8(x[row], pass1);
     };

@@ -195,14 +195,15 @@ void prepare_tuned(const Geometry& geometry, const uint64_t* key, void* prepared
     const int entry = ggsw_entry(index / 2 % 2, index % 2);
     for (int k = 0; k < kPoints; ++k) {
       const double2 value = (spectrum[position[k]] * factor[k % 32]).rounded();
-      const int band = k % kBands, lane = frequency_lane(k), quarter = k / 256;
       if (geometry.grouping == 1) {
+        const int band = k % kBands, lane = frequency_lane(k), quarter = k / 256;
         spectra[ggsw * kClassicalGgswPoints + classical_slot(band, lane, quarter, entry)] = value;
       } else {
-        const size_t frequency = ((ggsw / kSubsets * kBands + band) * 32 + lane) * 4 + quarter;
-        double* const fragment = reinterpret_cast<double*>(spectra + frequency * kFragmentPoints);
-        fragment[fragment_double(ggsw % kSubsets, 2 * entry)] = value.x;
-        fragment[fragment_double(ggsw % kSubsets, 2 * entry + 1)] = value.y;
+        double* const fragment = reinterpret_cast<double*>(
+            spectra + ggsw / kSubsets * kMultiBitStepPoints + fragment_start(k));
+        const int column = 2 * fragment_entry(k, entry);
+        fragment[fragment_double(ggsw % kSubsets, column)] = value.x;
+        fragment[fragment_double(ggsw % kSubsets, column + 1)] = value.y;
       }
     }
   });
@@ -230,7 +231,7 @@ void prepare_general(const Geometry& geometry, const uint64_t* key, void* prepar
 size_t prepared_key_bytes(const Geometry& geometry) {
   const size_t points = geometry.polynomial_size / 2;
   if (!geometry.tuned()) return (5 + polynomial_count(geometry)) * points * sizeof(double2);
-  const size_t per_step = geometry.grouping == 1 ? kClassicalGgswPoints : kPoints * kFragmentPoints;
+  const size_t per_step = geometry.grouping == 1 ? kClassicalGgswPoints : kMultiBitStepPoints;
   return sizeof(TunedTables) + geometry.steps() * geometry.levels * per_step * sizeof(double2);
 }
 

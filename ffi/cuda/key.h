@@ -153,10 +153,18 @@ JAXFHE_ANYWHERE constexpr int classical_slot(int band, int lane, int quarter, in
   return kClassicalBandPoints * band + kClassicalEntryPoints * entry + 32 * quarter + lane;
 }
 
-// A multi-bit key is [n / 4][band][lane][quarter], and then one frequency of all 16 GGSWs: a real
-// matrix of 16 subsets by 8 columns (entry, real or imaginary part), in the order in which a warp
-// hands it to the tensor cores.
+// A multi-bit key has a *fragment* for each step and frequency. That is the frequency of all 16
+// GGSWs: a real matrix of 16 subsets by 8 columns (entry, real or imaginary part), in the order in
+// which a warp hands it to the tensor cores.
 constexpr int kFragmentPoints = 4 * kSubsets;
+constexpr int kMultiBitStepPoints = kPoints * kFragmentPoints;
+// A step's fragments lie in the order in which multi_bit_throughput.cu reads them: by turn, warp,
+// group and quarter, which are bit 0, bits 1 to 3, bits 4 to 7, and the rest of the frequency.
+JAXFHE_ANYWHERE constexpr int fragment_start(int k) {
+  return kFragmentPoints * (512 * (k & 1) + 64 * (k >> 1 & 7) + 4 * (k >> 4 & 15) + (k >> 8));
+}
+// Also for that kernel, odd groups have their straight and their crossed entries exchanged.
+JAXFHE_ANYWHERE constexpr int fragment_entry(int k, int entry) { return entry ^ (k >> 3 & 2); }
 JAXFHE_ANYWHERE constexpr int fragment_double(int subset, int column) {
   return 64 * (subset >> 3) + 2 * (4 * column + (subset & 3)) + (subset >> 2 & 1);
 }

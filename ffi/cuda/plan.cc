@@ -17,23 +17,13 @@ struct Wave {
 // The figures here are from bench/kernels.py on an H100 SXM.
 constexpr double kLaunchUs = 9;
 
-int sms_per_row(Kernel kernel) {
-  return kernel == Kernel::kEightSms ? 8 : kernel == Kernel::kTwoSms ? 2 : 1;
-}
-
-// The multiprocessors that a kernel's clusters can fill.
-int usable_sms(Kernel kernel, Card card) {
-  if (kernel == Kernel::kEightSms) return 8 * card.clusters.of_eight;
-  return kernel == Kernel::kTwoSms ? 2 * card.clusters.of_two : card.sms;
-}
-
 std::vector<Wave> classical_waves(const Geometry& geometry, Card card) {
   std::vector<Wave> waves = {{Kernel::kPortable, card.sms, 2.70}};
   if (!card.hopper) return waves;
   waves.push_back({Kernel::kEightSms, card.clusters.of_eight, 1.55});
   waves.push_back({Kernel::kTwoSms, card.clusters.of_two, 1.75});
   waves.push_back({Kernel::kOneSm, card.sms, 2.43});
-  waves.push_back({Kernel::kHalfSm, 2 * card.sms, 4.11});
+  waves.push_back({Kernel::kHalfSm, 2 * card.sms, 4.06});
   if (geometry.base_log == kThroughputBaseLog)
     waves.push_back({Kernel::kThroughput, 4 * card.sms, 6.5});
   return waves;
@@ -49,8 +39,8 @@ std::vector<Wave> two_level_waves(Card card) {
   return waves;
 }
 
-// A multi-bit step takes as long as the slower of its two sides: the rotation, or the building of
-// the bundles, tile by tile, on the multiprocessors that are left.
+// With a ring, a multi-bit step takes as long as the slower of its two sides: the rotation, or the
+// building of the bundles, tile by tile, on the multiprocessors that are left.
 std::vector<Wave> multi_bit_waves(Card card) {
   struct Speed {
     Kernel kernel;
@@ -58,7 +48,7 @@ std::vector<Wave> multi_bit_waves(Card card) {
   };
   constexpr Speed kSpeeds[] = {{Kernel::kEightSms, 1.35, 48},
                                {Kernel::kTwoSms, 1.59, 17.4},
-                               {Kernel::kOneSm, 2.33, 20.5},
+                               {Kernel::kOneSm, 2.28, 18.2},
                                {Kernel::kPortable, 3.45, 31}};
   std::vector<Wave> waves;
   for (const Speed& speed : kSpeeds) {
@@ -71,6 +61,7 @@ std::vector<Wave> multi_bit_waves(Card card) {
       waves.push_back({speed.kernel, rows, std::max(speed.rotation_us, building_us)});
     }
   }
+  if (card.hopper) waves.push_back({Kernel::kThroughput, kTileRows * card.sms, 31.5});
   return waves;
 }
 
@@ -89,35 +80,13 @@ std::vector<Wave> waves_of(const Geometry& geometry, Card card) {
   return geometry.grouping == 1 ? classical_waves(geometry, card) : multi_bit_waves(card);
 }
 
-cudaError_t launch_kernel(Kernel kernel, const Job& job, Card card, cudaStream_t stream) {
-  const bool classical = job.geometry.grouping == 1;
-  switch (kernel) {
-    case Kernel::kGeneral:
-      return launch_general(job, stream);
-    case Kernel::kPortable:
-      return classical ? launch_portable(job, stream)
-                       : launch_portable_multi_bit(job, card.sms, stream);
-    case Kernel::kThroughput:
-      return (job.geometry.levels == 2 ? launch_two_level_throughput : launch_throughput)(job,
-                                                                                          stream);
-    case Kernel::kHalfSm:
-      return launch_half_sm(job, stream);
-    default:
-      return classical
-                 ? launch_latency(job, sms_per_row(kernel), stream)
-                 : launch_multi_bit(job, sms_per_row(kernel), usable_sms(kernel, card), stream);
-  }
-}
-
-bool uses_ring(const Geometry& geometry) { return geometry.tuned() && geometry.grouping > 1; }
-
 }  // namespace
 
-std::optional<Plan> plan(const Geometry& geometry, Card card, int rows,
-                         std::optional<Kernel> only) {
+std::optional<Plan> plan(const Geometry& geometry, Card card, int rows, std::string_view only) {
   std::vector<Wave> waves;
   for (const Wave& wave : waves_of(geometry, card)) {
-    if (wave.rows > 0 && wave.kernel == only.value_or(wave.kernel)) waves.push_back(wave);
+    if (wave.rows > 0 && (only == "auto" || only == kKernelNames[int(wave.kernel)]))
+      waves.push_back(wave);
   }
   if (waves.empty()) return std::nullopt;
   const auto seconds = [&](const Wave& wave) {
@@ -160,26 +129,6 @@ std::optional<Plan> plan(const Geometry& geometry, Card card, int rows,
     }
   }
   return result;
-}
-
-size_t scratch_bytes(const Geometry& geometry, int rows) {
-  if (!geometry.tuned()) return general_scratch_bytes(geometry, rows);
-  return uses_ring(geometry) ? multi_bit_scratch_bytes(geometry, rows) : 0;
-}
-
-cudaError_t launch_plan(const Plan& plan, const Job& job, Card card, cudaStream_t stream) {
-  int first = 0;
-  for (const Run& run : plan.runs) {
-    // The hardware starts a kernel's next wave by itself, unless all blocks must be resident at
-    // once.
-    const int launches = uses_ring(job.geometry) ? run.waves : 1;
-    const int rows = run.rows_per_wave * (run.waves / launches);
-    for (int i = 0; i < launches; ++i, first += rows) {
-      if (const cudaError_t error = launch_kernel(run.kernel, job.slice(first, rows), card, stream))
-        return error;
-    }
-  }
-  return cudaSuccess;
 }
 
 }  // namespace jaxfhe::cuda

@@ -1,11 +1,12 @@
-// Chooses the kernels for a batch, from their measured times.
+// Chooses the kernels for a batch, from their measured times. It needs nothing of CUDA, so that
+// a machine with no compiler for it can still price a GPU.
 #pragma once
 
 #include <optional>
 #include <string_view>
 #include <vector>
 
-#include "job.h"
+#include "geometry.h"
 
 namespace jaxfhe::cuda {
 
@@ -20,6 +21,16 @@ struct Card {
   Clusters clusters;
 };
 
+inline int sms_per_row(Kernel kernel) {
+  return kernel == Kernel::kEightSms ? 8 : kernel == Kernel::kTwoSms ? 2 : 1;
+}
+
+// The multiprocessors that a kernel's clusters can fill.
+inline int usable_sms(Kernel kernel, Card card) {
+  if (kernel == Kernel::kEightSms) return 8 * card.clusters.of_eight;
+  return kernel == Kernel::kTwoSms ? 2 * card.clusters.of_two : card.sms;
+}
+
 // `waves` equal waves of a kernel, one after the other.
 struct Run {
   Kernel kernel;
@@ -31,13 +42,9 @@ struct Plan {
   double seconds = 0;
 };
 
-// The quickest way through `rows` rows, with any kernel or just `only`. Its time never falls as the
-// rows grow. Nothing, if no such kernel serves this geometry on this card.
-std::optional<Plan> plan(const Geometry& geometry, Card card, int rows, std::optional<Kernel> only);
-
-// Enough for any plan on any card.
-size_t scratch_bytes(const Geometry& geometry, int rows);
-
-cudaError_t launch_plan(const Plan& plan, const Job& job, Card card, cudaStream_t stream);
+// The quickest way through `rows` rows, with just the kernel named `only`, or with any if that is
+// "auto". Its time never falls as the rows grow. Nothing, if no such kernel serves this geometry on
+// this card.
+std::optional<Plan> plan(const Geometry& geometry, Card card, int rows, std::string_view only);
 
 }  // namespace jaxfhe::cuda

@@ -15,10 +15,23 @@ JAXFHE_DEVICE Layout& shared_memory() {
   return *reinterpret_cast<Layout*>(dynamic_shared);
 }
 
+JAXFHE_DEVICE uint32_t shared_address(const void* pointer) {
+  return uint32_t(__cvta_generic_to_shared(pointer));
+}
+
 // Hides a value from the optimiser, which would otherwise recompute it at every use.
 JAXFHE_DEVICE int opaque(int value) {
   asm volatile("" : "+r"(value));
   return value;
+}
+
+// A loop that never turns, which ends a block of code for ptxas's scheduler. `zero` must be unknown
+// to the compiler, and the clock is read only so that the loop is not removed.
+JAXFHE_DEVICE void scheduling_fence(int zero) {
+  asm volatile(
+      "{ .reg .pred p; .reg .b32 t; again:"
+      "  mov.u32 t, %%clock; setp.lt.u32 p, t, %0; @p bra.uni again; }" ::"r"(zero)
+      : "memory");
 }
 
 // flag ? a : b, and sum + (flag ? a b : c d). Written out so that ptxas shares one predicate
@@ -94,6 +107,18 @@ JAXFHE_DEVICE void await_count(const unsigned* counter, unsigned target) {
   } while (value < target);
 }
 
+// Copies from global to shared memory that a thread starts, and later waits for, on its own.
+JAXFHE_DEVICE void start_copy(double2& target, const double2& source) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(&target)),
+               "l"(&source)
+               : "memory");
+}
+JAXFHE_DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kGroups>
+JAXFHE_DEVICE void await_all_copies_but() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kGroups) : "memory");
+}
+
 // The warp's index in its block, in a form that the compiler knows to be the same in every lane.
 JAXFHE_DEVICE int warp_index() { return __shfl_sync(~0u, threadIdx.x / 32, 0); }
 
@@ -131,10 +156,6 @@ JAXFHE_DEVICE void grow_registers() {
 // Orders ordinary stores to global memory before the bulk copies that will read them.
 JAXFHE_DEVICE void fence_for_bulk_copies() {
   asm volatile("fence.proxy.async.global;" ::: "memory");
-}
-
-JAXFHE_DEVICE uint32_t shared_address(const void* pointer) {
-  return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
 // An mbarrier in shared memory. A phase ends when `count` threads have called arrive() or expect(),

@@ -1,7 +1,7 @@
 // The scratch of a multi-bit wave: a ring of bundles, small enough to stay in the L2 cache.
 //
-// A step's *bundle* is the GGSW sum over subsets of X^degree key[subset]. It does not depend on the
-// accumulator, so other multiprocessors build it (bundles.cuh) a few steps ahead of the rotation.
+// A step's bundle (monomials.cuh) does not depend on the accumulator, so other multiprocessors
+// build it (bundles.cuh) a few steps ahead of the rotation.
 // Two counters for each step keep the two sides in order. Each side waits only for earlier
 // work of the other, and a cooperative launch has every block resident, so neither can starve.
 #pragma once
@@ -13,7 +13,7 @@
 
 namespace jaxfhe::cuda {
 
-constexpr int kMaxTaskTiles = 6;  // more would spread a step's tasks over too long a time
+constexpr int kMaxTiles = kMaxMultiBitRows / kTileRows;
 
 // A bundle is [band][quarter][lane][entry]. The builders write a frequency's four entries together;
 // they are permuted so that the lanes that read them miss each other's banks.
@@ -24,7 +24,7 @@ JAXFHE_DEVICE constexpr int bundle_slot(int band, int lane, int quarter, int ent
 
 struct Ring {
   struct Progress {
-    alignas(64) unsigned built;    // of `tasks`
+    alignas(64) unsigned built;    // of kTasks
     alignas(64) unsigned fetched;  // of `readers`
   };
 
@@ -32,10 +32,10 @@ struct Ring {
   Progress* progress;  // [step]
   uint2* degrees;      // [step][tile][row in tile][4]: four 16-bit degrees each
   int depth, steps, rows;
-  int tiles;            // of kTileRows rows, the last perhaps part-filled
-  int shares;           // tasks that one frequency's tiles are split between
-  int tiles_per_share;  // at most kMaxTaskTiles
-  int tasks, readers;   // that write, and that read, the bundles of one step
+  int tiles;    // of kTileRows rows, the last perhaps part-filled
+  int readers;  // of the bundles of one step
+
+  static constexpr int kTasks = kPoints / 4;  // that write the bundles of one step
 
   // As deep as 20 MiB of bundles allow. More would not stay in L2, where the two halves of the
   // cache each keep a copy; a ring of less than four steps leaves both sides waiting.
@@ -51,9 +51,6 @@ struct Ring {
         steps(job.geometry.steps()),
         rows(job.rows),
         tiles(tile_count(rows)),
-        shares((tiles + kMaxTaskTiles - 1) / kMaxTaskTiles),
-        tiles_per_share((tiles + shares - 1) / shares),
-        tasks(kBands * 32 * shares),
         readers(rows * readers_per_row) {
     bundles = static_cast<double2*>(job.scratch);
     progress = reinterpret_cast<Progress*>(static_cast<char*>(job.scratch) + bundle_bytes(rows));
@@ -103,7 +100,7 @@ class RingSource {
 
   JAXFHE_DEVICE const double2* await(int step) {
     slot_ = slot_ + 1 == ring_.depth ? 0 : slot_ + 1;
-    await_count(&ring_.progress[step].built, ring_.tasks);
+    await_count(&ring_.progress[step].built, Ring::kTasks);
     if constexpr (kByCopyEngine) fence_for_bulk_copies();
     return ring_.bundle(slot_, row_);
   }

@@ -24,6 +24,7 @@ KERNELS = ("general", "portable", "throughput", "half_sm", "one_sm", "two_sms", 
 
 # Kernels round differently, so reproducible results all come from one: the first of these that can
 # run the rotation on the card. Each has the best rate for large batches of those that are left.
+# Multi-bit rotations pass over the first, with which a narrow level would take 14 times as long.
 _REPRODUCIBLE_KERNELS = ("throughput", "one_sm", "portable", "general")
 
 # The rest of a level (linear combinations, keyswitch and extraction), measured on an H100.
@@ -86,9 +87,9 @@ class CudaBackend(Backend):
         return CudaTimeModel(geometry)
 
     def tape_widths(self) -> tuple[int, ...]:
-        """About one wave of each of the kernels, and then four waves of the widest."""
+        """About one wave of each of the kernels, and then two waves of the widest."""
         multiprocessors = cuda_library.first_card().multiprocessors
-        return tuple(sorted({8, 32, 64, 128, 4 * multiprocessors, 16 * multiprocessors}))
+        return tuple(sorted({8, 32, 64, 128, *(rows * multiprocessors for rows in (4, 8, 16))}))
 
     def tape_store_bytes(self, device_bytes: int) -> int:
         """A GPU's store is not zeroed, so a large one costs no time."""
@@ -103,8 +104,8 @@ CUDA = CudaBackend(
         "It needs an NVIDIA GPU and JAX's CUDA build (pip install 'jaxfhe[cuda13]'); "
         "`python -m jaxfhe` says what is missing. Or pass backend='cpu'."
     ),
-    # An H100 rotates 528 rows at a time, and 32 such waves hide the cost of starting a launch.
-    device_rows=32 * 528,
+    # An H100 rotates up to 1,056 rows at a time, and 16 such waves hide the start of a launch.
+    device_rows=16 * 1056,
     store_bytes=6 << 30,
     launch_blocks=3.5,
     # Unrolled launches need no loop and no branch, so a GPU runs them as one graph.
@@ -180,7 +181,8 @@ def kernels(geometry: Geometry, card: Card) -> tuple[str, ...]:
 
 def reproducible_kernel(geometry: Geometry, card: Card) -> str:
     """The one kernel that rotates every batch under `optimize_for("reproducibility")`."""
-    return next(kernel for kernel in _REPRODUCIBLE_KERNELS if kernel in kernels(geometry, card))
+    options = _REPRODUCIBLE_KERNELS[geometry.grouping > 1 :]
+    return next(kernel for kernel in options if kernel in kernels(geometry, card))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -188,7 +190,7 @@ def _planned_seconds(geometry: Geometry, rows: int, card: Card, kernel: str) -> 
     """The library's time for the launches that it would choose; negative if there are none."""
     hopper = card.compute_capability == (9, 0)
     clusters = card.clusters_of_two, card.clusters_of_eight
-    return cuda_library.load().jaxfhe_cuda_seconds(
+    return cuda_library.planned_seconds()(
         _fields(geometry), rows, card.multiprocessors, hopper, *clusters, kernel.encode()
     )
 

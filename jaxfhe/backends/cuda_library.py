@@ -61,7 +61,6 @@ class _DriverReport(ctypes.Structure):
 def load() -> ctypes.CDLL:
     """The library, with its functions typed and its handler registered with XLA."""
     native = library.load("cuda")
-    card = [ctypes.c_int, ctypes.c_bool, ctypes.c_int, ctypes.c_int]
     for name, result, arguments in (
         ("properties", ctypes.c_char_p, [ctypes.c_int, ctypes.POINTER(_DriverReport)]),
         ("probe", ctypes.c_char_p, [ctypes.c_int]),
@@ -69,12 +68,21 @@ def load() -> ctypes.CDLL:
         ("key_bytes", ctypes.c_int64, [GeometryFields]),
         ("scratch_bytes", ctypes.c_int64, [GeometryFields, ctypes.c_int64]),
         ("prepare_key", ctypes.c_bool, [GeometryFields, ctypes.c_void_p, ctypes.c_void_p]),
-        ("seconds", ctypes.c_double, [GeometryFields, ctypes.c_int64, *card, ctypes.c_char_p]),
     ):
         function = getattr(native, f"jaxfhe_cuda_{name}")
         function.restype, function.argtypes = result, arguments
     jax.ffi.register_ffi_target(HANDLER, jax.ffi.pycapsule(native[HANDLER]), platform="CUDA")
     return native
+
+
+@functools.cache
+def planned_seconds() -> Callable[..., float]:
+    """`jaxfhe_cuda_seconds`. The CPU library has it, so a GPU can be priced without CUDA."""
+    function = library.load("cpu").jaxfhe_cuda_seconds
+    card = [ctypes.c_int, ctypes.c_bool, ctypes.c_int, ctypes.c_int]
+    function.restype = ctypes.c_double
+    function.argtypes = [GeometryFields, ctypes.c_int64, *card, ctypes.c_char_p]
+    return function
 
 
 def _ask(function: Callable[..., bytes | None], device: jax.Device, *more: object) -> bytes | None:

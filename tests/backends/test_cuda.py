@@ -10,6 +10,7 @@ import jax
 import numpy as np
 import pytest
 
+import jaxfhe
 from jaxfhe.backends import CUDA, cuda, cuda_library, library
 from jaxfhe.errors import BackendUnavailableError, UnsupportedParametersError
 from jaxfhe.scheme.geometry import Geometry
@@ -36,7 +37,7 @@ GENERAL = [
 ]
 CLASSICAL_KERNELS = ("portable", "throughput", "half_sm", "one_sm", "two_sms", "eight_sms")
 TWO_LEVEL_KERNELS = ("portable", "throughput", "one_sm", "two_sms", "eight_sms")
-MULTI_BIT_KERNELS = ("portable", "one_sm", "two_sms", "eight_sms")
+MULTI_BIT_KERNELS = ("portable", "throughput", "one_sm", "two_sms", "eight_sms")
 L4 = cuda_library.Card("NVIDIA L4", (8, 9), 58, 24 * 2**30, 99 * 2**10, True)
 MIG_SLICE = dataclasses.replace(
     cuda_library.H100, multiprocessors=16, clusters_of_two=8, clusters_of_eight=0
@@ -238,7 +239,6 @@ class TestKernels:
             assert card.clusters_of_eight >= 8
 
 
-@pytest.mark.usefixtures("built")
 class TestPlanner:
     @pytest.mark.parametrize("card", [cuda_library.H100, L4, MIG_SLICE], ids=["H100", "L4", "MIG"])
     @pytest.mark.parametrize("geometry", [DEFAULT, MULTI_BIT, TWO_LEVELS, TOY], ids=name)
@@ -306,6 +306,16 @@ class TestPlanner:
         card = dataclasses.replace(cuda_library.H100, compute_capability=capability)
         assert cuda.kernels(DEFAULT, card) == cuda.kernels(MULTI_BIT, card) == ("portable",)
 
+    def test_a_gpu_is_priced_where_its_kernels_were_not_built(self, monkeypatch):
+        missing = mock.Mock(side_effect=BackendUnavailableError("The cuda kernels are missing."))
+        monkeypatch.setattr(cuda_library, "load", missing)
+        client, server = jaxfhe.simulation_keys(precise=True, device="a100")
+        x = client.encrypt(np.arange(37, dtype=np.uint8))
+        price = jaxfhe.cost(jaxfhe.lift(lambda x: x * x), server, x)
+        assert price.seconds > 0
+        assert price.fits
+
+    @pytest.mark.usefixtures("built")
     @pytest.mark.parametrize(
         "geometry", [DEFAULT, MULTI_BIT, Geometry(900, 4, 8192, 4, 8, 3)], ids=name
     )
