@@ -59,8 +59,11 @@ class Tiling(NamedTuple):
 
 
 def tile_work(plan: Plan) -> float:
-    """The bootstraps of a tile that has the levels of this plan, and keeps the devices busy."""
-    levels, setting = max(plan.price.depth, _LEAST_LEVELS), plan.setting
+    """The bootstraps of a tile that has the levels of this plan, and keeps the devices busy.
+
+    The levels are rounded, so that a longer total, with a few more digits, gets the same tiles.
+    """
+    levels, setting = 2 ** round(math.log2(max(plan.price.depth, _LEAST_LEVELS))), plan.setting
     return _BUSY_TO_IDLE * levels * setting.time_model.level_worth * setting.devices
 
 
