@@ -5,6 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 
@@ -79,7 +80,7 @@ def load() -> ctypes.CDLL:
 def planned_seconds() -> Callable[..., float]:
     """`jaxfhe_cuda_seconds`. The CPU library has it, so a GPU can be priced without CUDA."""
     function = library.load("cpu").jaxfhe_cuda_seconds
-    card = [ctypes.c_int, ctypes.c_bool, ctypes.c_int, ctypes.c_int]
+    card: list[Any] = [ctypes.c_int, ctypes.c_bool, ctypes.c_int, ctypes.c_int]
     function.restype = ctypes.c_double
     function.argtypes = [GeometryFields, ctypes.c_int64, *card, ctypes.c_char_p]
     return function
@@ -169,8 +170,18 @@ def check_device(device: jax.Device) -> None:
 
 @functools.cache
 def first_card() -> Card:
-    """This process's first GPU, or an H100 if it has none."""
+    """This process's first GPU, or an H100 if it has none.
+
+    Chips of one model differ in their clusters, and hosts that run one program must plan it alike.
+    So with several hosts, the counts are those that such a card usually has.
+    """
     try:
-        return describe(jax.local_devices(backend="cuda")[0])
+        card = describe(jax.local_devices(backend="cuda")[0])
     except RuntimeError:  # JAX has no CUDA back end
         return H100
+    if jax.process_count() == 1:
+        return card
+    eights = H100.clusters_of_eight * card.multiprocessors // H100.multiprocessors
+    return dataclasses.replace(
+        card, clusters_of_two=card.multiprocessors // 2, clusters_of_eight=eights
+    )

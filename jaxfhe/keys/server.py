@@ -18,6 +18,7 @@ from jaxfhe._jax.narrowing import may_be_cut, warn_of_cut
 from jaxfhe._jax.tracing import is_concrete, is_staging
 from jaxfhe.backends import SIMULATION, Backend, memory
 from jaxfhe.backends.evaluation import EvaluationKey, RotationKey
+from jaxfhe.backends.library import INTERFACE_VERSION
 from jaxfhe.data import tags
 from jaxfhe.data.array import EncryptedArray, trivial_blocks, trivial_operand, widening_error
 from jaxfhe.data.ciphertexts import Encrypted
@@ -139,15 +140,21 @@ class ServerKey:
             notes.append(f"{'spread' if self._spread else 'replicated'} on {self._mesh.size}")
         return f"ServerKey({', '.join(notes)})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "interface": INTERFACE_VERSION}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if isinstance(old := state["_evaluation"], types.SimpleNamespace):
-            # This pickle is from 0.1.0 (see `jaxfhe._moved`). Its seeds and bodies say everything.
-            tag = np.asarray(state["_tag"])
-            if old.backend == SIMULATION.name:
+        # Another version of the native libraries may lay out prepared keys differently, and 0.1.0
+        # had other classes (see `jaxfhe._moved`). The seeds and bodies say everything.
+        is_current = state.pop("interface", None) == INTERFACE_VERSION
+        is_first = isinstance(old := state["_evaluation"], types.SimpleNamespace)
+        if is_first or (old.backend.platform and not is_current):
+            tag, name = np.asarray(state["_tag"]), old.backend if is_first else old.backend.name
+            if name == SIMULATION.name:
                 key = self._simulation(old.params, tag)
             else:
                 stored = material.from_leaves(state["_seeded"])
-                backend = old.backend if backends.named(old.backend).platform is None else None
+                backend = None if backends.named(name).platform else name
                 key = self._from_material(old.params, stored, tag, backend)
             state = vars(key.optimize_for(state["_goal"]))
         vars(self).update(state)

@@ -5,6 +5,7 @@ import dataclasses
 import pickle
 
 import jax
+import numpy as np
 import pytest
 
 import jaxfhe
@@ -64,3 +65,16 @@ def test_a_simulated_key_is_priced_as_a_real_one_would_be(platform, real, monkey
     assert key.backend is SIMULATION
     assert key.time_model == real.time_model(key.geometry)
     assert key.geometry.polynomial_size == jaxfhe.params.DEFAULT.polynomial_size
+
+
+def test_a_pickled_key_in_another_layout_is_prepared_again(monkeypatch):
+    client, server = jaxfhe.generate_keys(jaxfhe.params.INSECURE_TEST, backend="cpu")
+    rotation = server._evaluation.rotation
+    rotation = dataclasses.replace(rotation, prepared=rotation.prepared[::-1])
+    evaluation = dataclasses.replace(server._evaluation, rotation=rotation)
+    with monkeypatch.context() as patch:
+        patch.setattr("jaxfhe.keys.server.INTERFACE_VERSION", 0)
+        pickled = pickle.dumps(dataclasses.replace(server, _evaluation=evaluation))
+    values = np.arange(16)
+    result = jaxfhe.core.bootstrap(pickle.loads(pickled), client.encrypt_blocks(values), values)
+    np.testing.assert_array_equal(client.decrypt_blocks(result), values)

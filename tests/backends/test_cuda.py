@@ -306,6 +306,14 @@ class TestPlanner:
         card = dataclasses.replace(cuda_library.H100, compute_capability=capability)
         assert cuda.kernels(DEFAULT, card) == cuda.kernels(MULTI_BIT, card) == ("portable",)
 
+    @pytest.mark.parametrize(("hosts", "models"), [(1, 2), (2, 1)])
+    def test_hosts_plan_alike_though_their_chips_differ(self, monkeypatch, hosts, models):
+        monkeypatch.setattr(jax, "process_count", lambda: hosts)
+        monkeypatch.setattr(jax, "local_devices", lambda backend: [None])
+        chips = [dataclasses.replace(cuda_library.H100, clusters_of_eight=n) for n in (14, 16)]
+        monkeypatch.setattr(cuda_library, "describe", mock.Mock(side_effect=chips))
+        assert len({cuda_library.first_card.__wrapped__() for _ in chips}) == models
+
     def test_a_gpu_is_priced_where_its_kernels_were_not_built(self, monkeypatch):
         missing = mock.Mock(side_effect=BackendUnavailableError("The cuda kernels are missing."))
         monkeypatch.setattr(cuda_library, "load", missing)

@@ -3,9 +3,11 @@
 import dataclasses
 import itertools
 import math
+from unittest import mock
 
 import hypothesis
 import hypothesis.strategies as st
+import jax
 import numpy as np
 import pytest
 
@@ -76,3 +78,14 @@ def test_a_product_on_an_h100_is_quicker_for_the_same_bootstraps(monkeypatch):
     plain = jaxfhe.cost(product(), server, *operands)
     assert (ours.bootstraps, ours.depth) == (plain.bootstraps, plain.depth)
     assert ours.seconds < 0.95 * plain.seconds
+
+
+@pytest.mark.parametrize("hosts", [1, 2])
+def test_levels_that_several_hosts_share_are_left_alone(monkeypatch, hosts):
+    client, server = jaxfhe.simulation_keys()
+    server = server.optimize_for("latency").to(jax.devices("cpu")[:2], spread=True)
+    x = client.encrypt(np.uint16(7))
+    monkeypatch.setattr(jax, "process_count", lambda: hosts)
+    monkeypatch.setattr(stages, "balanced", spy := mock.Mock(wraps=balanced))
+    jaxfhe.cost(jaxfhe.lift(lambda x, y: x * y), server, x, x)
+    assert spy.called == (hosts == 1)

@@ -170,7 +170,9 @@ def _in_levels(rotations: Sequence[Rotation], emitter: Emitter) -> Sequence[Sequ
     for rotation in rotations:
         members[level[rotation.outputs[0][0]]].append(rotation)
     levels, setting = [members[number] for number in sorted(members)], emitter.graph.setting
-    if not emitter.graph.level_worth or len(levels) == 1:
+    # Hosts must compile one program, but their time models may differ in where the waves end.
+    may_have_several_hosts = setting.devices > 1 and jax.process_count() > 1
+    if not emitter.graph.level_worth or len(levels) == 1 or may_have_several_hosts:
         return levels
 
     makers: dict[Any, Rotation] = {node: each for each in rotations for node, _ in each.outputs}

@@ -18,8 +18,8 @@ _Work = TypeVar("_Work", bound=Hashable)
 # A level puts off no more pieces of work than this, which bounds the time spent on choosing.
 _MOST_PUT_OFF = 128
 
-# Times that differ by less than this many rotations are a tie. Hosts that share levels must settle
-# ties alike, whatever their rounding errors.
+# Times that differ by less than this many rotations are a tie. Otherwise rounding errors would
+# settle it, and a CPU's plan would change with each measurement of its speed.
 _TIE = 1e-6
 
 
