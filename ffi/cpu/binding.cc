@@ -1,13 +1,13 @@
-// The CPU kernels as XLA FFI handlers: checks their operands and spreads them over XLA's threads.
+// The CPU kernels as XLA FFI handlers: checks their operands and starts their jobs.
 #include <algorithm>
-#include <atomic>
 #include <exception>
-#include <memory>
 #include <stdexcept>
 #include <string>
 
 #include "../interface.h"
 #include "kernel.h"
+#include "pairing.h"
+#include "scheduling.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace ffi = xla::ffi;
@@ -60,28 +60,6 @@ const Kernel& kernel_for(std::string_view instructions) {
   return *kernel;
 }
 
-// Runs work(range) over parts of [0, count), each at most `limit` long, without blocking. The parts
-// are of even length and, if possible, a multiple of the threads in number: all finish together.
-template <class Work>
-ffi::Future in_parallel(ffi::ThreadPool& pool, int64_t count, int64_t limit, Work work) {
-  const int64_t tasks = std::max<int64_t>(1, std::min(count, pool.num_threads()));
-  const int64_t parts = std::min(count, (count + tasks * limit - 1) / (tasks * limit) * tasks);
-  ffi::CountDownPromise done(tasks);
-  ffi::Future future(done);
-  auto task = [=, next = std::make_shared<std::atomic<int64_t>>(0)]() mutable {
-    try {
-      for (int64_t part; (part = next->fetch_add(1)) < parts;) {
-        work(Range{count * part / parts, count * (part + 1) / parts});
-      }
-      done.CountDown();
-    } catch (const std::exception& error) {
-      done.CountDown(ffi::Error::Internal(std::string("jaxfhe: ") + error.what()));
-    }
-  };
-  for (int64_t i = 0; i < tasks; i++) pool.Schedule(decltype(task)(task));
-  return future;
-}
-
 // An exception that left a handler would end the process.
 template <class Start>
 ffi::Future reporting_errors(Start start) {
@@ -125,9 +103,13 @@ ffi::Future BlindRotate(ffi::ThreadPool pool, ffi::BufferR2<ffi::U32> key,
     const Rotation job{geometry,         static_cast<const double*>(key.untyped_data()),
                        lwe.typed_data(), tables.typed_data(),
                        table_size,       accumulators->typed_data()};
-    return in_parallel(
-        pool, rows, kRowsPerPart,
-        [job, run = kernel_for(instructions).blind_rotate](Range part) { run(job, part); });
+    const Kernel& kernel = kernel_for(instructions);
+    if (rows > 0 && geometry.polynomial_size >= kMinPairedSize &&
+        2 * rows <= simultaneous_threads(pool)) {
+      return in_pairs(pool, kernel, job, rows);
+    }
+    return in_parallel(pool, rows, kRowsPerPart,
+                       [job, run = kernel.blind_rotate](Range part) { run(job, part); });
   });
 }
 
@@ -183,6 +165,8 @@ extern "C" int jaxfhe_ffi_api_minor() { return XLA_FFI_API_MINOR; }
 extern "C" bool jaxfhe_cpu_supports(const char* instructions) {
   return jaxfhe::find_kernel(instructions) != nullptr;
 }
+
+extern "C" int64_t jaxfhe_cpu_shared_phases() { return jaxfhe::shared_phases(); }
 
 // Negative if the trial cannot be run.
 extern "C" double jaxfhe_cpu_step_seconds(const jaxfhe::Geometry* geometry) {

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <cstring>
+#include <memory>
+#include <type_traits>
 #include <vector>
 
 #include "external_product.h"
 #include "fft.h"
 #include "kernel.h"
 #include "key.h"
+#include "pages.h"
 #include "polynomial.h"
 #include "simd.h"
 
@@ -15,104 +18,148 @@ namespace jaxfhe::JAXFHE_ISA {
 
 // Rotates a few rows in step, so that each slice of the key comes from memory once for them all.
 // P is k + 1.
+//
+// A classical step is ACC += GGSW (X^a ACC - ACC). A multi-bit step is ACC = (the sum over patterns
+// u of X^e_u GGSW_u) ACC. Either is begin() on each polynomial, multiply(), and finish() on each.
 template <int P>
-class BlindRotation {
+class BlindRotation final : public PhasedRotation {
  public:
-  BlindRotation(const Rotation& job, Range rows)
+  BlindRotation(const Rotation& job, Range rows, bool for_two_threads)
       : job_(job),
         geometry_(job.geometry),
         size_(geometry_.polynomial_size),
         first_row_(rows.begin),
         rows_(rows.end - rows.begin),
         fft_(size_),
-        monomials_(fft_, rows_ * geometry_.patterns()),
-        accumulators_(rows_ * P * (size_ / kWordLanes + 1)),
-        digits_(size_ / kWordLanes) {
+        // decompose_difference() needs room for one more vector.
+        accumulators_(rows_ * P, size_ + kWordLanes, for_two_threads),
+        digits_(2, size_, for_two_threads),
+        points_(geometry_.levels * outputs(), fft_.points(), for_two_threads),
+        spectra_{points_[0], points_.stride(), geometry_.levels * outputs(), outputs()},
+        butterflies_(fft_.butterflies(spectra_)),
+        workers_{new_worker(0), new_worker(1)} {
     for (int64_t level = 0; level < geometry_.levels; level++) {
       levels_.emplace_back(geometry_, level);
     }
-    // A classical step is done row by row, to stay in the level-1 cache. A multi-bit step has more
-    // key than the level-2 cache holds, so there all rows take each point of it together.
-    const int64_t outputs = P * (geometry_.grouping == 1 ? 1 : rows_);
-    const int64_t stride = fft_.points() + Fft::kLeaf + 1;  // odd, to spread over the cache's sets
-    points_.resize(geometry_.levels * outputs * stride);
-    spectra_ = {points_.data(), stride, geometry_.levels * outputs, outputs};
-  }
-
-  void run() {
     for (int64_t row = 0; row < rows_; row++) {
       spread_table(job_.tables + (first_row_ + row) * job_.table_size, job_.table_size,
                    switch_modulus(lwe(row)[geometry_.lwe_dimension], size_), size_,
-                   accumulator(row * P + P - 1));
+                   accumulators_[row * P + P - 1]);
     }
-    const int64_t butterflies = fft_.butterflies(spectra_);
+  }
+
+  // All of the work, on one thread.
+  void run() {
+    Worker& worker = workers_[0];
     for (int64_t step = 0; step < geometry_.steps(); step++) {
-      const double* key = job_.key + step * geometry_.step_words();
-      if (geometry_.grouping > 1) {
-        // The cache cannot hold a whole step of this key, so it is fetched just ahead of its use.
-        constexpr int64_t kLeadBytes = 16384;
-        multi_bit_step(step, key, KeyPrefetcher(geometry_, key, kLeadBytes, butterflies));
-      } else {
-        // All of the rows share out fetching the next step's key.
-        KeyPrefetcher prefetcher(geometry_, key, geometry_.step_bytes(), rows_ * butterflies);
-        for (int64_t row = 0; row < rows_; row++) classical_step(step, row, key, prefetcher);
+      worker.prefetcher = prefetcher(step, Share::kWhole);
+      for (int64_t first = 0; first < rows_ * P; first += spectra_.outputs) {
+        const int64_t end = first + spectra_.outputs;
+        for (int64_t i = first; i < end; i++) begin(step, i, i - first, worker);
+        multiply(step, Share::kWhole, worker);
+        for (int64_t i = first; i < end; i++) finish(i, i - first, worker);
       }
     }
-    for (int64_t i = 0; i < rows_ * P; i++) {
-      std::memcpy(job_.accumulators + (first_row_ * P + i) * size_, accumulator(i),
-                  size_ * sizeof(uint32_t));
+    for (int64_t i = 0; i < rows_ * P; i++) write_result(i);
+  }
+
+  int64_t phases() const override { return kPhasesPerStep * geometry_.steps() + 1; }
+
+  // For a single row. Threads divide the polynomials between one multiply() and the next, and the
+  // points within it. So accumulators stay with their threads, and each reads half of the key.
+  void run(int64_t phase, Share share) noexcept override {
+    Worker& worker = workers_[share == Share::kSecond];
+    const int64_t step = phase / kPhasesPerStep;
+    if (phase % kPhasesPerStep == 1) return multiply(step, share, worker);
+    const Range own = part_of(P, share);
+    for (int64_t i = own.begin; i < own.end && step > 0; i++) finish(i, i, worker);
+    if (step == geometry_.steps()) {
+      for (int64_t i = own.begin; i < own.end; i++) write_result(i);
+      return;
     }
+    worker.prefetcher = prefetcher(step, share);
+    for (int64_t i = own.begin; i < own.end; i++) begin(step, i, i, worker);
   }
 
  private:
-  // ACC += GGSW (X^a ACC - ACC).
-  void classical_step(int64_t step, int64_t row, const double* key, KeyPrefetcher& prefetcher) {
-    const int64_t power = switch_modulus(lwe(row)[step], size_);
-    for (int r = 0; r < P; r++) {
-      for (int64_t level = 0; level < geometry_.levels; level++) {
-        decompose_difference(accumulator(row * P + r), size_, power, levels_[level], digits());
-        fft_.begin(digits(), spectra_[level * P + r], prefetcher);
-      }
-    }
-    const auto multiply = [this, key, spectra = spectra_](int64_t first) {
-      KeyReader reader(geometry_, key, first);
-      for (int64_t point = first; point < first + Fft::kLeaf; point++) {
-        multiply_by_ggsw<P>(spectra, point, reader);
-      }
-    };
-    fft_.round_trip(spectra_, multiply, prefetcher);
-    for (int c = 0; c < P; c++) fft_.finish(spectra_[c], accumulator(row * P + c), prefetcher);
+  // What each thread has to itself.
+  struct alignas(kSharingBytes) Worker {
+    int32_t* digits;
+    Monomials monomials;
+    KeyPrefetcher prefetcher;
+  };
+
+  Worker new_worker(int index) {
+    return {digits_[index], Monomials(fft_, rows_ * geometry_.patterns()), KeyPrefetcher()};
   }
 
-  // ACC = (the sum over patterns u of X^e_u GGSW_u) ACC.
-  void multi_bit_step(int64_t step, const double* key, KeyPrefetcher prefetcher) {
+  // The polynomials that are multiplied together. A classical step is done row by row, to stay in
+  // the level-1 cache. A multi-bit step has more key than the level-2 cache holds, so there all
+  // rows take each point of it together.
+  int64_t outputs() const { return is_classical() ? P : P * rows_; }
+
+  // Decomposes accumulator `index`, and starts to transform each level's spectrum `slot`.
+  void begin(int64_t step, int64_t index, int64_t slot, Worker& worker) {
+    for (int64_t level = 0; level < geometry_.levels; level++) {
+      if (is_classical()) {
+        const int64_t power = switch_modulus(lwe(index / P)[step], size_);
+        decompose_difference(accumulators_[index], size_, power, levels_[level], worker.digits);
+      } else {
+        decompose(accumulators_[index], size_, levels_[level], worker.digits);
+      }
+      fft_.begin(worker.digits, spectra_[level * spectra_.outputs + slot], worker.prefetcher);
+    }
+  }
+
+  void multiply(int64_t step, Share share, Worker& worker) {
+    if (!is_classical()) return multiply_by_bundles(step, share, worker);
+    const KeyReader key(geometry_, step_key(step));
+    const auto multiply_leaf = [key, spectra = spectra_](Range leaf) {
+      multiply_by_ggsw<P>(spectra, leaf, key.skip(leaf.begin));
+    };
+    fft_.round_trip(spectra_, share, multiply_leaf, worker.prefetcher);
+  }
+
+  void multiply_by_bundles(int64_t step, Share share, Worker& worker) {
+    const KeyReader key(geometry_, step_key(step));
     const int64_t patterns = geometry_.patterns();
+    Monomials& monomials = worker.monomials;
     for (int64_t row = 0; row < rows_; row++) {
       for (int64_t pattern = 1; pattern < patterns; pattern++) {
-        monomials_.set(row * patterns + pattern, exponent(step, row, pattern));
+        monomials.set(row * patterns + pattern, exponent(step, row, pattern));
       }
     }
-    for (int64_t i = 0; i < rows_ * P; i++) {
-      for (int64_t level = 0; level < geometry_.levels; level++) {
-        decompose(accumulator(i), size_, levels_[level], digits());
-        fft_.begin(digits(), spectra_[level * spectra_.outputs + i], prefetcher);
-      }
-    }
-    const auto multiply = [&](int64_t first) {
-      for (int64_t point = first; point < first + Fft::kLeaf; point++) {
+    const auto multiply_leaf = [&](Range leaf) {
+      for (int64_t point = leaf.begin; point < leaf.end; point++) {
         const int64_t turn = reverse_bits(point, fft_.points());
-        const KeyReader reader(geometry_, key, point);
         for (int64_t row = 0; row < rows_; row++) {
-          const auto weight = [&](int64_t u) { return monomials_.at(row * patterns + u, turn); };
-          multiply_by_bundle<P>(spectra_, row, point, reader, patterns, weight);
+          const auto weight = [&](int64_t u) { return monomials.at(row * patterns + u, turn); };
+          multiply_by_bundle<P>(spectra_, row, point, key.skip(point), patterns, weight);
         }
       }
     };
-    fft_.round_trip(spectra_, multiply, prefetcher);
-    for (int64_t i = 0; i < rows_ * P; i++) {
-      std::memset(accumulator(i), 0, size_ * sizeof(uint32_t));
-      fft_.finish(spectra_[i], accumulator(i), prefetcher);
-    }
+    fft_.round_trip(spectra_, share, multiply_leaf, worker.prefetcher);
+  }
+
+  // Takes the product in spectrum `slot` back to accumulator `index`.
+  void finish(int64_t index, int64_t slot, Worker& worker) {
+    if (!is_classical()) std::memset(accumulators_[index], 0, size_ * sizeof(uint32_t));
+    fft_.finish(spectra_[slot], accumulators_[index], worker.prefetcher);
+  }
+
+  void write_result(int64_t index) {
+    std::memcpy(job_.accumulators + (first_row_ * P + index) * size_, accumulators_[index],
+                size_ * sizeof(uint32_t));
+  }
+
+  // Half of the butterflies fetch half of the key, so a share decides only where they start.
+  KeyPrefetcher prefetcher(int64_t step, Share share) const {
+    const double* own = step_key(step) + part_of(geometry_.step_words() / kKeyHalves, share).begin;
+    // All of the rows share out fetching the next step's key.
+    if (is_classical()) return {geometry_, own, geometry_.step_bytes(), rows_ * butterflies_};
+    // The cache cannot hold a whole step of this key, so it is fetched just ahead of its use.
+    constexpr int64_t kLeadBytes = 16384;
+    return {geometry_, own, kLeadBytes, butterflies_};
   }
 
   // e_u: the sum of the mask elements that u selects, the first by its highest bit, rounded once.
@@ -125,42 +172,49 @@ class BlindRotation {
     return switch_modulus(sum, size_);
   }
 
+  bool is_classical() const { return geometry_.grouping == 1; }
+  const double* step_key(int64_t step) const { return job_.key + step * geometry_.step_words(); }
   const uint32_t* lwe(int64_t row) const {
     return job_.lwe + (first_row_ + row) * (geometry_.lwe_dimension + 1);
   }
-  // Polynomial `index % P` of row `index / P`, with room for one more vector.
-  uint32_t* accumulator(int64_t index) {
-    return reinterpret_cast<uint32_t*>(accumulators_.data()) + index * (size_ + kWordLanes);
-  }
-  int32_t* digits() { return reinterpret_cast<int32_t*>(digits_.data()); }
 
-  struct alignas(sizeof(Words)) AlignedWords {
-    uint32_t lanes[kWordLanes];
-  };
-
-  const Rotation& job_;
+  const Rotation job_;
   const Geometry geometry_;
   const int64_t size_, first_row_, rows_;
   const Fft fft_;
-  Monomials monomials_;
-  std::vector<AlignedWords> accumulators_, digits_;
+  Arrays<uint32_t> accumulators_;  // polynomial `index % P` of row `index / P`
+  Arrays<int32_t> digits_;
+  Arrays<Complex> points_;
+  const Spectra spectra_;  // in points_
+  const int64_t butterflies_;
   std::vector<Digit> levels_;
-  std::vector<Complex> points_;
-  Spectra spectra_;  // in points_
+  Worker workers_[2];
 };
 
-inline void blind_rotate(const Rotation& job, Range rows) {
+// Calls work(P) with P, the polynomials in an accumulator, as a constant.
+template <class Work>
+auto with_polynomials(const Geometry& geometry, const Work& work) {
   static_assert(kMaxGlweDimension == 4);
-  switch (job.geometry.glwe_dimension) {
+  switch (geometry.glwe_dimension) {
     case 1:
-      return BlindRotation<2>(job, rows).run();
+      return work(std::integral_constant<int, 2>());
     case 2:
-      return BlindRotation<3>(job, rows).run();
+      return work(std::integral_constant<int, 3>());
     case 3:
-      return BlindRotation<4>(job, rows).run();
+      return work(std::integral_constant<int, 4>());
     default:
-      return BlindRotation<5>(job, rows).run();
+      return work(std::integral_constant<int, 5>());
   }
+}
+
+inline void blind_rotate(const Rotation& job, Range rows) {
+  with_polynomials(job.geometry, [&](auto p) { BlindRotation<p>(job, rows, false).run(); });
+}
+
+inline std::unique_ptr<PhasedRotation> in_phases(const Rotation& job, int64_t row) {
+  return with_polynomials(job.geometry, [&](auto p) {
+    return std::unique_ptr<PhasedRotation>(new BlindRotation<p>(job, {row, row + 1}, true));
+  });
 }
 
 }  // namespace jaxfhe::JAXFHE_ISA

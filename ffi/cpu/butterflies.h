@@ -36,43 +36,61 @@ JAXFHE_INLINE void evaluate(Complex (&x)[R], const Complex* twiddles) {
   dft(x);
 }
 
-// R times the inverse of evaluate().
+// R times the inverse of dft().
 template <int R>
-JAXFHE_INLINE void interpolate(Complex (&x)[R], const Complex* twiddles) {
+JAXFHE_INLINE void inverse_dft(Complex (&x)[R]) {
   JAXFHE_UNROLL
   for (int c = 0; c < R; c++) x[c] = swapped(x[c]);
   dft(x);
   JAXFHE_UNROLL
-  for (int j = 0; j < R; j++) x[j] = swapped(j == 0 ? x[j] : x[j] * fetch(twiddles[j - 1]));
+  for (int j = 0; j < R; j++) x[j] = swapped(x[j]);
 }
 
-// Splits the residue in block[0, R stride) into R of `stride` points, in bit-reversed order.
+// Takes from coefficient `j` the twiddle that evaluate() gave it.
+JAXFHE_INLINE Complex untwist(const Complex& x, int j, const Complex* twiddles) {
+  return j == 0 ? x : swapped(swapped(x) * fetch(twiddles[j - 1]));
+}
+
+// One butterfly of the pass that splits a residue of R stride points into R of `stride` points, in
+// bit-reversed order. It works on at[j stride].
 template <int R>
-JAXFHE_INLINE void split(Complex* __restrict block, int64_t stride,
-                         const Complex* __restrict twiddles, KeyPrefetcher& prefetch) {
-  for (Complex* at = block; at < block + stride; at++) {
-    prefetch();
-    Complex x[R];
-    JAXFHE_UNROLL
-    for (int j = 0; j < R; j++) x[j] = fetch(at[j * stride]);
-    evaluate(x, twiddles);
-    JAXFHE_UNROLL
-    for (int c = 0; c < R; c++) assign(at[reverse_bits(c, R) * stride], x[c]);
-  }
+JAXFHE_INLINE void split(Complex* __restrict at, int64_t stride,
+                         const Complex* __restrict twiddles) {
+  Complex x[R];
+  JAXFHE_UNROLL
+  for (int j = 0; j < R; j++) x[j] = fetch(at[j * stride]);
+  evaluate(x, twiddles);
+  JAXFHE_UNROLL
+  for (int c = 0; c < R; c++) assign(at[reverse_bits(c, R) * stride], x[c]);
 }
 
 // R times the inverse of split().
 template <int R>
-JAXFHE_INLINE void merge(Complex* __restrict block, int64_t stride,
-                         const Complex* __restrict twiddles, KeyPrefetcher& prefetch) {
-  for (Complex* at = block; at < block + stride; at++) {
-    prefetch();
-    Complex x[R];
-    JAXFHE_UNROLL
-    for (int c = 0; c < R; c++) x[c] = fetch(at[reverse_bits(c, R) * stride]);
-    interpolate(x, twiddles);
-    JAXFHE_UNROLL
-    for (int j = 0; j < R; j++) assign(at[j * stride], x[j]);
+JAXFHE_INLINE void merge(Complex* __restrict at, int64_t stride,
+                         const Complex* __restrict twiddles) {
+  Complex x[R];
+  JAXFHE_UNROLL
+  for (int c = 0; c < R; c++) x[c] = fetch(at[reverse_bits(c, R) * stride]);
+  inverse_dft(x);
+  JAXFHE_UNROLL
+  for (int j = 0; j < R; j++) assign(at[j * stride], untwist(x[j], j, twiddles));
+}
+
+// The two directions of a pass.
+enum Direction { kSplit, kMerge };
+
+// A pass over kResidues adjacent residues of R stride points, whose twiddles are adjacent too.
+template <Direction kDirection, int R, int kResidues = 1>
+JAXFHE_INLINE void pass(Complex* __restrict points, int64_t stride,
+                        const Complex* __restrict twiddles, KeyPrefetcher& prefetch) {
+  JAXFHE_UNROLL
+  for (int residue = 0; residue < kResidues; residue++) {
+    for (int64_t i = 0; i < stride; i++) {
+      prefetch();
+      Complex* at = points + residue * R * stride + i;
+      if constexpr (kDirection == kSplit) split<R>(at, stride, twiddles + residue * (R - 1));
+      if constexpr (kDirection == kMerge) merge<R>(at, stride, twiddles + residue * (R - 1));
+    }
   }
 }
 

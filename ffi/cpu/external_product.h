@@ -30,6 +30,18 @@ JAXFHE_INLINE void multiply_by_ggsw(const Spectra& spectra, int64_t point, KeyRe
   for (int c = 0; c < P; c++) assign(spectra[c][point], sums[c]);
 }
 
+// The same for several points.
+template <int P>
+JAXFHE_INLINE void multiply_by_ggsw(Spectra spectra, Range points, KeyReader key) {
+  // A single level is the common case, and has a loop of its own with no other inside it.
+  if (spectra.inputs == P) {
+    for (int64_t p = points.begin; p < points.end; p++)
+      multiply_by_ggsw<P>({spectra.data, spectra.stride, P, P}, p, key);
+  } else {
+    for (int64_t p = points.begin; p < points.end; p++) multiply_by_ggsw<P>(spectra, p, key);
+  }
+}
+
 // The spectra of the monomials X^e_u that weigh a multi-bit step's GGSWs, for each row.
 //
 // From one point to another a monomial turns all its lanes by one angle, so a table of

@@ -48,9 +48,9 @@ class Fft {
   // The vectors in a spectrum.
   int64_t points() const { return points_; }
 
-  // The butterflies in a round_trip().
+  // The butterflies in a product of `spectra`, each of which calls the prefetcher.
   int64_t butterflies(const Spectra& spectra) const {
-    int64_t count = 0;
+    int64_t count = points_ / kLanes;
     for (int64_t size = points_; size > 1; size /= radix(size)) count += points_ / radix(size);
     return count * (spectra.inputs + spectra.outputs);
   }
@@ -75,6 +75,7 @@ class Fft {
              KeyPrefetcher& prefetch) const {
     const int64_t points = points_, half = size_ / 2;
     for (int64_t point = 0; point < points; point += kLanes) {
+      prefetch();
       Complex x[kLanes];
       JAXFHE_UNROLL
       for (int j = 0; j < kLanes; j++) {
@@ -86,41 +87,48 @@ class Fft {
       JAXFHE_UNROLL
       for (int j = 0; j < kLanes; j++) assign(spectrum[point + j], x[j]);
     }
-    with_outer_radix(
-        [&](auto parts) { split<parts>(spectrum, points / parts, twiddles_.data(), prefetch); });
+    outer_pass<kSplit>(spectrum, prefetch);
   }
 
-  // The passes between begin() and finish(), depth first to stay in the level-1 cache. Once points
-  // [p, p + kLeaf) of the inputs are ready, multiply(p) must set those of the outputs.
+  // The passes between begin() and finish(), depth first to stay in the level-1 cache. Once a range
+  // of the inputs' points is ready, multiply(range) must set those of the outputs. A share is half
+  // of the points, and there must be more of them than a leaf.
   template <class Multiply>
-  void round_trip(const Spectra& spectra, const Multiply& multiply, KeyPrefetcher& prefetch) const {
-    const auto call = [](const void* erased, int64_t first) {
-      (*static_cast<const Multiply*>(erased))(first);
+  void round_trip(const Spectra& spectra, Share share, const Multiply& multiply,
+                  KeyPrefetcher& prefetch) const {
+    const auto call = [](const void* erased, Range leaf) {
+      (*static_cast<const Multiply*>(erased))(leaf);
     };
-    const int parts = points_ == kLeaf ? 1 : radix(points_);
-    descend_each({spectra, call, &multiply}, prefetch, 0, parts, points_ / parts, twiddles_.data());
+    descend_parts({spectra, call, &multiply}, share, prefetch);
   }
 
   // The last two inverse passes, which spoil the spectrum. It adds N / 2 times the inverse
   // transform, modulo 1, to a polynomial over the 32-bit torus.
-  void finish(Complex* __restrict spectrum, uint32_t* polynomial, KeyPrefetcher& prefetch) const {
+  void finish(Complex* __restrict spectrum, uint32_t* __restrict polynomial,
+              KeyPrefetcher& prefetch) const {
     const int64_t points = points_, half = size_ / 2;
-    with_outer_radix(
-        [&](auto parts) { merge<parts>(spectrum, points / parts, twiddles_.data(), prefetch); });
-    for (int64_t point = 0; point < points; point += kLanes) {
-      Complex x[kLanes];
+    outer_pass<kMerge>(spectrum, prefetch);
+    for (int64_t point = 0; point < points; point += kWordLanes) {
       JAXFHE_UNROLL
-      for (int j = 0; j < kLanes; j++) x[j] = fetch(spectrum[point + j]);
-      transpose(x);
-      interpolate(x, first_twiddles_);
-      JAXFHE_UNROLL
-      for (int j = 0; j < kLanes; j++) assign(spectrum[point + j], x[j]);
+      for (int vector = 0; vector < 2; vector++) {
+        prefetch();
+        Complex x[kLanes];
+        JAXFHE_UNROLL
+        for (int j = 0; j < kLanes; j++) x[j] = fetch(spectrum[point + word_lane(vector, j)]);
+        transpose(x);
+        inverse_dft(x);
+        JAXFHE_UNROLL
+        for (int j = 0; j < kLanes; j++) assign(spectrum[point + word_lane(vector, j)], x[j]);
+      }
     }
-    // In the loop above, this would make too long a chain for the processor to overlap.
+    // In the loop above, this would make too long a chain for the processor to overlap. The
+    // twiddles wait until here because rounding leaves the multipliers idle, and shuffling does
+    // not.
     for (int64_t point = 0; point < points; point += kWordLanes) {
       JAXFHE_UNROLL
       for (int j = 0; j < kLanes; j++) {
-        const Complex a = fetch(spectrum[point + j]), b = fetch(spectrum[point + kLanes + j]);
+        const Complex a = untwist(fetch(spectrum[point + word_lane(0, j)]), j, first_twiddles_);
+        const Complex b = untwist(fetch(spectrum[point + word_lane(1, j)]), j, first_twiddles_);
         uint32_t* to = polynomial + point + j * points;
         store(to, load<Words>(to) + to_torus(a.re, b.re));
         store(to + half, load<Words>(to + half) + to_torus(a.im, b.im));
@@ -132,23 +140,29 @@ class Fft {
   // The type of `multiply` is erased so that the passes are compiled once, not once per product.
   struct Trip {
     Spectra spectra;
-    void (*call)(const void* multiply, int64_t first);
+    void (*call)(const void* multiply, Range leaf);
     const void* multiply;
   };
 
   // Radix 4, but for one pass where the size is not a power of 4.
-  static int radix(int64_t size) {
+  static constexpr int radix(int64_t size) {
     if (__builtin_ctzll(size) % 2 == 0) return 4;
     return size == 2 * kLeaf ? 2 : 8;
   }
 
-  // Calls pass(radix) for the pass over a whole spectrum, unless that is a leaf.
-  template <class Pass>
-  void with_outer_radix(const Pass& pass) const {
-    if (points_ == kLeaf) return;
-    if (radix(points_) == 4) return pass(std::integral_constant<int, 4>());
-    if (radix(points_) == 8) return pass(std::integral_constant<int, 8>());
-    return pass(std::integral_constant<int, 2>());
+  // Calls work(size) with `size` as a constant, which turns the strides of passes into constants.
+  template <int kSize = kLeaf, class Work>
+  static void with_constant(int64_t size, const Work& work) {
+    if (size == kSize) return work(std::integral_constant<int, kSize>());
+    if constexpr (kSize < kMaxPolynomialSize / 2 / kLanes) with_constant<2 * kSize>(size, work);
+  }
+
+  // The pass over a whole spectrum, unless that is a leaf.
+  template <Direction kDirection>
+  void outer_pass(Complex* spectrum, KeyPrefetcher& prefetcher) const {
+    with_constant<2 * kLeaf>(points_, [&](auto size) {
+      residue_pass<kDirection, size>({spectrum, 0, 1, 1}, 0, twiddles_.data(), prefetcher);
+    });
   }
 
   // Lays out, in the order of descend(), the twiddles of the residue of `size` points whose lowest
@@ -162,56 +176,53 @@ class Fft {
     }
   }
 
-  // The round trip of points [start, start + size), which takes size - 1 twiddles.
-  static void descend(const Trip& trip, KeyPrefetcher& prefetch, int64_t start, int64_t size,
+  void descend_parts(const Trip& trip, Share share, KeyPrefetcher& prefetch) const {
+    with_constant(points_, [&](auto size) {
+      if constexpr (size == kLeaf)
+        descend<kLeaf>(trip, prefetch, 0, twiddles_.data());
+      else
+        descend_each<size>(trip, prefetch, 0, twiddles_.data(), share);
+    });
+  }
+
+  // The round trip of points [start, start + kSize), which takes kSize - 1 twiddles. Each pass goes
+  // over all spectra before the next, which then never waits for its inputs.
+  template <int kSize>
+  static void descend(const Trip& trip, KeyPrefetcher& prefetch, int64_t start,
                       const Complex* twiddles) {
-    if (size == kLeaf) return leaf(trip, prefetch, start, twiddles);
-    if (radix(size) == 4) return branch<4>(trip, prefetch, start, size / 4, twiddles);
-    if (radix(size) == 8) return branch<8>(trip, prefetch, start, size / 8, twiddles);
-    return branch<2>(trip, prefetch, start, size / 2, twiddles);
+    residue_pass<kSplit, kSize>(trip.spectra, start, twiddles, prefetch);
+    if constexpr (kSize == kLeaf) {
+      residue_pass<kSplit, 4, 4>(trip.spectra, start, twiddles + 3, prefetch);
+      trip.call(trip.multiply, {start, start + kLeaf});
+      residue_pass<kMerge, 4, 4>(trip.spectra, start, twiddles + 3, prefetch);
+    } else {
+      descend_each<kSize>(trip, prefetch, start, twiddles, Share::kWhole);
+    }
+    residue_pass<kMerge, kSize>(trip.spectra, start, twiddles, prefetch);
   }
 
   // The same for each of the parts that a pass has split them into.
-  static void descend_each(const Trip& trip, KeyPrefetcher& prefetch, int64_t start, int parts,
-                           int64_t stride, const Complex* twiddles) {
-    for (int part = 0; part < parts; part++) {
-      const Complex* own_twiddles = twiddles + parts - 1 + part * (stride - 1);
-      descend(trip, prefetch, start + part * stride, stride, own_twiddles);
+  template <int kSize>
+  static void descend_each(const Trip& trip, KeyPrefetcher& prefetch, int64_t start,
+                           const Complex* twiddles, Share share) {
+    constexpr int kParts = radix(kSize), kStride = kSize / kParts;
+    const Range parts = part_of(kParts, share);
+    for (int64_t part = parts.begin; part < parts.end; part++) {
+      const Complex* own_twiddles = twiddles + kParts - 1 + part * (kStride - 1);
+      descend<kStride>(trip, prefetch, start + part * kStride, own_twiddles);
     }
   }
 
-  template <int R>
-  static void branch(const Trip& trip, KeyPrefetcher& prefetch, int64_t start, int64_t stride,
-                     const Complex* twiddles) {
-    const Spectra spectra = trip.spectra;
-    for (int64_t i = 0; i < spectra.inputs; i++) {
-      split<R>(spectra[i] + start, stride, twiddles, prefetch);
+  template <Direction kDirection, int kSize, int kResidues = 1>
+  JAXFHE_INLINE static void residue_pass(Spectra spectra, int64_t start, const Complex* twiddles,
+                                         KeyPrefetcher& prefetcher) {
+    KeyPrefetcher prefetch = prefetcher;
+    const int64_t count = kDirection == kSplit ? spectra.inputs : spectra.outputs;
+    for (int64_t i = 0; i < count; i++) {
+      pass<kDirection, radix(kSize), kResidues>(spectra[i] + start, kSize / radix(kSize), twiddles,
+                                                prefetch);
     }
-    descend_each(trip, prefetch, start, R, stride, twiddles);
-    for (int64_t i = 0; i < spectra.outputs; i++) {
-      merge<R>(spectra[i] + start, stride, twiddles, prefetch);
-    }
-  }
-
-  // Each pass goes over all spectra before the next, which then never waits for its inputs.
-  static void leaf(const Trip& trip, KeyPrefetcher& prefetch, int64_t start,
-                   const Complex* twiddles) {
-    const Spectra spectra = trip.spectra;
-    for (int64_t i = 0; i < spectra.inputs; i++)
-      split<4>(spectra[i] + start, 4, twiddles, prefetch);
-    for (int64_t i = 0; i < spectra.inputs; i++) {
-      for (int part = 0; part < 4; part++) {
-        split<4>(spectra[i] + start + 4 * part, 1, twiddles + 3 + 3 * part, prefetch);
-      }
-    }
-    trip.call(trip.multiply, start);
-    for (int64_t i = 0; i < spectra.outputs; i++) {
-      for (int part = 0; part < 4; part++) {
-        merge<4>(spectra[i] + start + 4 * part, 1, twiddles + 3 + 3 * part, prefetch);
-      }
-    }
-    for (int64_t i = 0; i < spectra.outputs; i++)
-      merge<4>(spectra[i] + start, 4, twiddles, prefetch);
+    prefetcher = prefetch;
   }
 
   int64_t size_, points_;

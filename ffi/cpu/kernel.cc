@@ -6,6 +6,6 @@
 
 namespace jaxfhe::JAXFHE_ISA {
 
-extern const Kernel kKernel = {blind_rotate, limb_product};
+extern const Kernel kKernel = {blind_rotate, in_phases, limb_product};
 
 }  // namespace jaxfhe::JAXFHE_ISA

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string_view>
 
 namespace jaxfhe {
@@ -61,9 +62,35 @@ void transform_key(const Geometry&, const uint32_t* key, double* transformed, Ra
 // few enough to stay in the level-2 cache.
 constexpr int64_t kRowsPerPart = 8;
 
+// What one thread does of a piece of work.
+enum class Share { kFirst, kSecond, kWhole };
+
+// The part of [0, count) that falls to a share.
+constexpr Range part_of(int64_t count, Share share) {
+  return {share == Share::kSecond ? count / 2 : 0, share == Share::kFirst ? count / 2 : count};
+}
+
+// With smaller polynomials, two threads on one row would spend too much of their time waiting.
+constexpr int kMinPairedSize = 2048;
+
+// What different threads write must be this far apart: processors fetch cache lines in pairs.
+constexpr int kSharingBytes = 128;
+
+// The rotation of one row, as phases that must run in order. A phase runs either whole or as two
+// halves, which may be simultaneous. The result has the same bits either way.
+class PhasedRotation {
+ public:
+  static constexpr int kPhasesPerStep = 2;
+
+  virtual ~PhasedRotation() = default;
+  virtual int64_t phases() const = 0;
+  virtual void run(int64_t phase, Share) noexcept = 0;
+};
+
 // kernel.cc, compiled for one instruction set.
 struct Kernel {
   void (*blind_rotate)(const Rotation&, Range rows);
+  std::unique_ptr<PhasedRotation> (*in_phases)(const Rotation&, int64_t row);
   void (*limb_product)(const LimbProduct&, Range columns);
 };
 

@@ -9,12 +9,20 @@ namespace jaxfhe::JAXFHE_ISA {
 // A vector of eight lanes takes its upper four from the second half of the step.
 constexpr int kKeyHalves = kLanes / kKeyLanes;
 
-// Reads consecutive entries of one step, from the first of a point.
+// Reads consecutive entries of one step.
 class KeyReader {
  public:
-  KeyReader(const Geometry& geometry, const double* step, int64_t point)
-      : next_(step + point * geometry.step_polynomials() * kKeyEntry),
+  KeyReader(const Geometry& geometry, const double* step)
+      : next_(step),
+        point_words_(geometry.step_polynomials() * kKeyEntry),
         upper_offset_(geometry.step_words() / 2) {}
+
+  // A reader that starts so many points further on.
+  KeyReader skip(int64_t points) const {
+    KeyReader reader = *this;
+    reader.next_ += points * point_words_;
+    return reader;
+  }
 
   JAXFHE_INLINE Complex next() {
     const double* entry = next_;
@@ -33,6 +41,7 @@ class KeyReader {
   }
 
   const double* next_;
+  int64_t point_words_;
   [[maybe_unused]] int64_t upper_offset_;
 };
 
@@ -41,6 +50,7 @@ class KeyReader {
 // is far larger than any cache.
 class KeyPrefetcher {
  public:
+  KeyPrefetcher() = default;
   KeyPrefetcher(const Geometry& geometry, const double* step, int64_t lead_bytes, int64_t calls)
       : next_(reinterpret_cast<uintptr_t>(step) + lead_bytes),
         upper_offset_(geometry.step_bytes() / 2),
@@ -61,8 +71,8 @@ class KeyPrefetcher {
   // portion would cost a batch more than it saved.
   static constexpr int kLines = 2, kLineBytes = 64;
 
-  uintptr_t next_;  // not a pointer, as it runs past the end of the key
-  uintptr_t upper_offset_, stride_;
+  uintptr_t next_ = 0;  // not a pointer, as it runs past the end of the key
+  uintptr_t upper_offset_ = 0, stride_ = 0;
 };
 
 }  // namespace jaxfhe::JAXFHE_ISA

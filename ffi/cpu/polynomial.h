@@ -76,11 +76,18 @@ inline void decompose_difference(uint32_t* polynomial, int64_t size, int64_t pow
   int64_t j = 0;
   while (j < size) {
     const int64_t source = (j - power) & (2 * size - 1), wrapped = source & (size - 1);
-    const uint32_t negate = source < size ? 0 : ~0u;
     const int64_t shift = wrapped - j, end = shift > 0 ? size - shift : size;
-    for (; j < end; j += kWordLanes) {
-      const Words rotated = (load<Words>(polynomial + j + shift) ^ negate) - negate;
-      store(digits + j, digit(rotated - load<Words>(polynomial + j)));
+    const auto decompose_run = [&](auto sign) {
+      JAXFHE_UNROLL_4
+      for (; j < end; j += kWordLanes) {
+        const Words rotated = sign(load<Words>(polynomial + j + shift));
+        store(digits + j, digit(rotated - load<Words>(polynomial + j)));
+      }
+    };
+    if (source < size) {
+      decompose_run([](Words x) { return x; });
+    } else {
+      decompose_run([](Words x) { return -x; });
     }
   }
 }

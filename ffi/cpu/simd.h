@@ -16,9 +16,11 @@
 #ifdef __SANITIZE_ADDRESS__  // where unrolled code takes minutes to compile
 #define JAXFHE_INLINE inline
 #define JAXFHE_UNROLL
+#define JAXFHE_UNROLL_4
 #else
 #define JAXFHE_INLINE inline __attribute__((always_inline))
 #define JAXFHE_UNROLL _Pragma("GCC unroll 32")
+#define JAXFHE_UNROLL_4 _Pragma("GCC unroll 4")
 #endif
 
 namespace jaxfhe::JAXFHE_ISA {
@@ -126,13 +128,22 @@ JAXFHE_INLINE Doubles to_doubles(const int32_t* from) {
 #endif
 }
 
-// The low halves of the lanes of `a`, then those of `b`.
+// Where low_words() puts a lane of its first (0) or second (1) vector. AVX2 is quickest when
+// nothing crosses the middle of a register, which interleaves the two in pairs.
+constexpr int word_lane(int vector, int lane) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return 4 * (lane / 2) + 2 * vector + lane % 2;
+#else
+  return kLanes * vector + lane;
+#endif
+}
+
+// The low halves of the lanes of `a` and `b`.
 template <int... kLane>
 JAXFHE_INLINE Words low_words(Doubles a, Doubles b, std::integer_sequence<int, kLane...>) {
   static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 #if defined(__AVX2__) && !defined(__AVX512F__)
-  const __m256 interleaved = _mm256_shuffle_ps(__m256(a), __m256(b), _MM_SHUFFLE(2, 0, 2, 0));
-  return Words(_mm256_permute4x64_epi64(__m256i(interleaved), _MM_SHUFFLE(3, 1, 2, 0)));
+  return Words(_mm256_shuffle_ps(__m256(a), __m256(b), _MM_SHUFFLE(2, 0, 2, 0)));
 #else
   return shuffle<(2 * kLane)...>(Words(a), Words(b));
 #endif

@@ -30,6 +30,7 @@ def _library() -> ctypes.CDLL:
         jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(getattr(native, name)), platform="cpu")
     native.jaxfhe_cpu_supports.restype = ctypes.c_bool
     native.jaxfhe_cpu_step_seconds.restype = ctypes.c_double
+    native.jaxfhe_cpu_shared_phases.restype = ctypes.c_int64
     return native
 
 
@@ -37,6 +38,11 @@ def instruction_sets() -> tuple[str, ...]:
     """The code paths that this processor can run, best first."""
     names = ("avx512", "avx2", "portable")
     return tuple(name for name in names if _library().jaxfhe_cpu_supports(name.encode()))
+
+
+def shared_phases() -> int:
+    """How many phases of rotations, two to a step, this process has divided between two threads."""
+    return _library().jaxfhe_cpu_shared_phases()
 
 
 class CpuBackend(Backend):
