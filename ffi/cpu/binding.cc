@@ -117,11 +117,13 @@ ffi::Future MultiplyLimbs(ffi::ThreadPool pool, ffi::BufferR2<ffi::S8> digits,
                           ffi::BufferR2<ffi::S8> limbs, ffi::ResultBufferR2<ffi::S32> products,
                           std::string_view instructions) {
   return reporting_errors([&] {
-    const LimbProduct job{digits.typed_data(),   limbs.typed_data(),     digits.dimensions()[0],
-                          limbs.dimensions()[0], digits.dimensions()[1], products->typed_data()};
+    LimbProduct job{digits.typed_data(),   limbs.typed_data(),     digits.dimensions()[0],
+                    limbs.dimensions()[0], digits.dimensions()[1], products->typed_data()};
     require(limbs.dimensions()[1] == job.depth, "the digits and the limbs differ in length");
     require(has_shape(products->dimensions(), {job.rows, job.columns}),
             "the result has the wrong shape");
+    survey_digits(job);
+    require(job.largest_digit <= kMaxDigit, "a digit is too large for the limb product");
     return in_parallel(
         pool, job.columns, kColumnsPerPart,
         [job, run = kernel_for(instructions).limb_product](Range part) { run(job, part); });

@@ -101,12 +101,11 @@ class BlindRotation final : public PhasedRotation {
   // Decomposes accumulator `index`, and starts to transform each level's spectrum `slot`.
   void begin(int64_t step, int64_t index, int64_t slot, Worker& worker) {
     for (int64_t level = 0; level < geometry_.levels; level++) {
-      if (is_classical()) {
+      levels_[level].apply([&](auto digit) {
+        if (!is_classical()) return decompose(accumulators_[index], size_, digit, worker.digits);
         const int64_t power = switch_modulus(lwe(index / P)[step], size_);
-        decompose_difference(accumulators_[index], size_, power, levels_[level], worker.digits);
-      } else {
-        decompose(accumulators_[index], size_, levels_[level], worker.digits);
-      }
+        decompose_difference(accumulators_[index], size_, power, digit, worker.digits);
+      });
       fft_.begin(worker.digits, spectra_[level * spectra_.outputs + slot], worker.prefetcher);
     }
   }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kernel.h"
-#include "key.h"
 #include "simd.h"
 
 namespace jaxfhe::JAXFHE_ISA {
@@ -74,24 +73,6 @@ JAXFHE_INLINE void merge(Complex* __restrict at, int64_t stride,
   inverse_dft(x);
   JAXFHE_UNROLL
   for (int j = 0; j < R; j++) assign(at[j * stride], untwist(x[j], j, twiddles));
-}
-
-// The two directions of a pass.
-enum Direction { kSplit, kMerge };
-
-// A pass over kResidues adjacent residues of R stride points, whose twiddles are adjacent too.
-template <Direction kDirection, int R, int kResidues = 1>
-JAXFHE_INLINE void pass(Complex* __restrict points, int64_t stride,
-                        const Complex* __restrict twiddles, KeyPrefetcher& prefetch) {
-  JAXFHE_UNROLL
-  for (int residue = 0; residue < kResidues; residue++) {
-    for (int64_t i = 0; i < stride; i++) {
-      prefetch();
-      Complex* at = points + residue * R * stride + i;
-      if constexpr (kDirection == kSplit) split<R>(at, stride, twiddles + residue * (R - 1));
-      if constexpr (kDirection == kMerge) merge<R>(at, stride, twiddles + residue * (R - 1));
-    }
-  }
 }
 
 }  // namespace jaxfhe::JAXFHE_ISA

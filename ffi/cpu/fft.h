@@ -32,9 +32,6 @@ struct Spectra {
 // A product of polynomials is begin() on each input, one round_trip(), and finish() on each output.
 class Fft {
  public:
-  // Points that are finished, multiplied and turned back at a time: two passes of radix 4.
-  static constexpr int kLeaf = 16;
-
   explicit Fft(int64_t polynomial_size)
       : size_(polynomial_size), points_(size_ / 2 / kLanes), roots_(roots_of_unity()) {
     for (int j = 1; j < kLanes; j++) {
@@ -42,7 +39,7 @@ class Fft {
       first_twiddles_[j - 1] = {broadcast(w.re), broadcast(w.im)};
     }
     twiddles_.reserve(points_);
-    add_twiddles(points_, 0);
+    add_branch_twiddles(points_, 0);
   }
 
   // The vectors in a spectrum.
@@ -92,14 +89,16 @@ class Fft {
 
   // The passes between begin() and finish(), depth first to stay in the level-1 cache. Once a range
   // of the inputs' points is ready, multiply(range) must set those of the outputs. A share is half
-  // of the points, and there must be more of them than a leaf.
+  // of the points.
   template <class Multiply>
   void round_trip(const Spectra& spectra, Share share, const Multiply& multiply,
                   KeyPrefetcher& prefetch) const {
     const auto call = [](const void* erased, Range leaf) {
       (*static_cast<const Multiply*>(erased))(leaf);
     };
-    descend_parts({spectra, call, &multiply}, share, prefetch);
+    const Trip trip{spectra, call, &multiply};
+    with_constant_points(
+        [&](auto points) { descend_each<points>(trip, 0, twiddles_.data(), share, prefetch); });
   }
 
   // The last two inverse passes, which spoil the spectrum. It adds N / 2 times the inverse
@@ -137,6 +136,15 @@ class Fft {
   }
 
  private:
+  static constexpr int kFewestPoints = kMinPolynomialSize / 2 / kLanes;
+  static constexpr int kMostPoints = kMaxPolynomialSize / 2 / kLanes;
+
+  // A residue of up to this many points is a leaf: it is finished, multiplied and turned back
+  // whole.
+  static constexpr int kLargestLeaf = 64;
+
+  enum Direction { kSplit, kMerge };
+
   // The type of `multiply` is erased so that the passes are compiled once, not once per product.
   struct Trip {
     Spectra spectra;
@@ -144,83 +152,117 @@ class Fft {
     const void* multiply;
   };
 
-  // Radix 4, but for one pass where the size is not a power of 4.
+  // Radix 4, but for one pass where the size is not a power of 4. That leaves at least 16 points.
   static constexpr int radix(int64_t size) {
     if (__builtin_ctzll(size) % 2 == 0) return 4;
-    return size == 2 * kLeaf ? 2 : 8;
+    return size == 32 ? 2 : 8;
   }
 
-  // Calls work(size) with `size` as a constant, which turns the strides of passes into constants.
-  template <int kSize = kLeaf, class Work>
-  static void with_constant(int64_t size, const Work& work) {
-    if (size == kSize) return work(std::integral_constant<int, kSize>());
-    if constexpr (kSize < kMaxPolynomialSize / 2 / kLanes) with_constant<2 * kSize>(size, work);
+  // Calls work(points_) with a constant, which makes the strides of all passes constants too.
+  template <int kPoints = kFewestPoints, class Work>
+  void with_constant_points(const Work& work) const {
+    if (points_ == kPoints) return work(std::integral_constant<int, kPoints>());
+    if constexpr (kPoints < kMostPoints) with_constant_points<2 * kPoints>(work);
   }
 
-  // The pass over a whole spectrum, unless that is a leaf.
-  template <Direction kDirection>
-  void outer_pass(Complex* spectrum, KeyPrefetcher& prefetcher) const {
-    with_constant<2 * kLeaf>(points_, [&](auto size) {
-      residue_pass<kDirection, size>({spectrum, 0, 1, 1}, 0, twiddles_.data(), prefetcher);
-    });
+  // Lays out, in the order of descend(), the size - 1 twiddles of the residue of `size` points
+  // whose lowest frequency is `first`.
+  void add_branch_twiddles(int64_t size, int64_t first) {
+    add_pass_twiddles(size, first);
+    const int parts = radix(size);
+    for (int part = 0; part < parts; part++) {
+      const int64_t own_first = lowest_frequency(size, first, part, parts);
+      if (size / parts > kLargestLeaf) {
+        add_branch_twiddles(size / parts, own_first);
+      } else {
+        add_leaf_twiddles(size / parts, own_first);
+      }
+    }
   }
 
-  // Lays out, in the order of descend(), the twiddles of the residue of `size` points whose lowest
-  // frequency is `first`.
-  void add_twiddles(int64_t size, int64_t first) {
-    if (size == 1) return;
+  // The same in the order of leaf_passes().
+  void add_leaf_twiddles(int64_t size, int64_t first) {
+    for (int parts = 1; parts < size; parts *= 4) {
+      for (int part = 0; part < parts; part++) {
+        add_pass_twiddles(size / parts, lowest_frequency(size, first, part, parts));
+      }
+    }
+  }
+
+  void add_pass_twiddles(int64_t size, int64_t first) {
     const int parts = radix(size);
     for (int j = 1; j < parts; j++) twiddles_.push_back(monomial(j * size / parts, first));
-    for (int part = 0; part < parts; part++) {
-      add_twiddles(size / parts, first + reverse_bits(part, parts) * size_ / 2 / size);
-    }
   }
 
-  void descend_parts(const Trip& trip, Share share, KeyPrefetcher& prefetch) const {
-    with_constant(points_, [&](auto size) {
-      if constexpr (size == kLeaf)
-        descend<kLeaf>(trip, prefetch, 0, twiddles_.data());
-      else
-        descend_each<size>(trip, prefetch, 0, twiddles_.data(), share);
+  // That of one part of a residue.
+  int64_t lowest_frequency(int64_t size, int64_t first, int part, int parts) const {
+    return first + reverse_bits(part, parts) * size_ / 2 / size;
+  }
+
+  // The pass over a whole spectrum.
+  template <Direction kDirection>
+  void outer_pass(Complex* spectrum, KeyPrefetcher& prefetch) const {
+    with_constant_points([&](auto points) {
+      pass<kDirection, points>({spectrum, 0, 1, 1}, 0, twiddles_.data(), prefetch);
     });
   }
 
-  // The round trip of points [start, start + kSize), which takes kSize - 1 twiddles. Each pass goes
-  // over all spectra before the next, which then never waits for its inputs.
+  // The round trip of points [start, start + kSize).
   template <int kSize>
-  static void descend(const Trip& trip, KeyPrefetcher& prefetch, int64_t start,
-                      const Complex* twiddles) {
-    residue_pass<kSplit, kSize>(trip.spectra, start, twiddles, prefetch);
-    if constexpr (kSize == kLeaf) {
-      residue_pass<kSplit, 4, 4>(trip.spectra, start, twiddles + 3, prefetch);
-      trip.call(trip.multiply, {start, start + kLeaf});
-      residue_pass<kMerge, 4, 4>(trip.spectra, start, twiddles + 3, prefetch);
+  static void descend(const Trip& trip, int64_t start, const Complex* twiddles,
+                      KeyPrefetcher& prefetch) {
+    if constexpr (kSize <= kLargestLeaf) {
+      leaf_passes<kSplit, kSize>(trip.spectra, start, twiddles, prefetch);
+      trip.call(trip.multiply, {start, start + kSize});
+      leaf_passes<kMerge, kSize>(trip.spectra, start, twiddles, prefetch);
     } else {
-      descend_each<kSize>(trip, prefetch, start, twiddles, Share::kWhole);
+      pass<kSplit, kSize>(trip.spectra, start, twiddles, prefetch);
+      descend_each<kSize>(trip, start, twiddles, Share::kWhole, prefetch);
+      pass<kMerge, kSize>(trip.spectra, start, twiddles, prefetch);
     }
-    residue_pass<kMerge, kSize>(trip.spectra, start, twiddles, prefetch);
   }
 
-  // The same for each of the parts that a pass has split them into.
+  // The same for a share of the parts that a pass has split them into.
   template <int kSize>
-  static void descend_each(const Trip& trip, KeyPrefetcher& prefetch, int64_t start,
-                           const Complex* twiddles, Share share) {
+  static void descend_each(const Trip& trip, int64_t start, const Complex* twiddles, Share share,
+                           KeyPrefetcher& prefetch) {
     constexpr int kParts = radix(kSize), kStride = kSize / kParts;
     const Range parts = part_of(kParts, share);
     for (int64_t part = parts.begin; part < parts.end; part++) {
       const Complex* own_twiddles = twiddles + kParts - 1 + part * (kStride - 1);
-      descend<kStride>(trip, prefetch, start + part * kStride, own_twiddles);
+      descend<kStride>(trip, start + part * kStride, own_twiddles, prefetch);
     }
   }
 
+  // All passes between kResidues residues of kSize points and their single points. Each goes over
+  // all spectra before the next, which then never waits for its inputs.
   template <Direction kDirection, int kSize, int kResidues = 1>
-  JAXFHE_INLINE static void residue_pass(Spectra spectra, int64_t start, const Complex* twiddles,
-                                         KeyPrefetcher& prefetcher) {
-    KeyPrefetcher prefetch = prefetcher;
-    const int64_t count = kDirection == kSplit ? spectra.inputs : spectra.outputs;
-    for (int64_t i = 0; i < count; i++) {
-      pass<kDirection, radix(kSize), kResidues>(spectra[i] + start, kSize / radix(kSize), twiddles,
-                                                prefetch);
+  JAXFHE_INLINE static void leaf_passes(const Spectra& spectra, int64_t start,
+                                        const Complex* twiddles, KeyPrefetcher& prefetch) {
+    if constexpr (kSize > 1) {
+      static_assert(radix(kSize) == 4);
+      if (kDirection == kSplit) pass<kSplit, kSize, kResidues>(spectra, start, twiddles, prefetch);
+      leaf_passes<kDirection, kSize / 4, 4 * kResidues>(spectra, start, twiddles + 3 * kResidues,
+                                                        prefetch);
+      if (kDirection == kMerge) pass<kMerge, kSize, kResidues>(spectra, start, twiddles, prefetch);
+    }
+  }
+
+  // One pass over kResidues adjacent residues of kSize points, whose twiddles are adjacent too.
+  template <Direction kDirection, int kSize, int kResidues = 1>
+  JAXFHE_INLINE static void pass(Spectra spectra, int64_t start, const Complex* __restrict twiddles,
+                                 KeyPrefetcher& prefetcher) {
+    constexpr int R = radix(kSize), kStride = kSize / R;
+    KeyPrefetcher prefetch = prefetcher;  // A copy can stay in registers.
+    for (int64_t i = 0; i < (kDirection == kSplit ? spectra.inputs : spectra.outputs); i++) {
+      for (int residue = 0; residue < kResidues; residue++) {
+        Complex* __restrict points = spectra[i] + start + residue * kSize;
+        for (int j = 0; j < kStride; j++) {
+          prefetch();
+          if (kDirection == kSplit) split<R>(points + j, kStride, twiddles + residue * (R - 1));
+          if (kDirection == kMerge) merge<R>(points + j, kStride, twiddles + residue * (R - 1));
+        }
+      }
     }
     prefetcher = prefetch;
   }

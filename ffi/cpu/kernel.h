@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string_view>
+#include <vector>
 
 namespace jaxfhe {
 
@@ -39,8 +40,16 @@ struct LimbProduct {
   const int8_t* digits;  // [rows][depth]
   const int8_t* limbs;   // [columns][depth]
   int64_t rows, columns, depth;
-  int32_t* products;  // [rows][columns], the result
+  int32_t* products;                      // [rows][columns], the result
+  std::vector<uint32_t> digit_sums = {};  // [rows], from survey_digits()
+  int largest_digit = 1;                  // in absolute value, from the same
 };
+
+// Two products of such a digit and a byte still fit in 16 bits. A keyswitch cuts up wider digits.
+constexpr int kMaxDigit = 64;
+
+// Fills in what the kernels must know about the job's digits.
+void survey_digits(LimbProduct&);
 
 // A part of a job, for one thread.
 struct Range {

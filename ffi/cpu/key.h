@@ -59,8 +59,7 @@ class KeyPrefetcher {
   JAXFHE_INLINE void operator()() {
     for (int half = 0; half < kKeyHalves; half++) {
       for (int line = 0; line < kLines; line++) {
-        const uintptr_t address = next_ + half * upper_offset_ + line * kLineBytes;
-        __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+        request_line(next_ + half * upper_offset_ + line * kLineBytes);
       }
     }
     next_ += stride_;
@@ -71,7 +70,7 @@ class KeyPrefetcher {
   // portion would cost a batch more than it saved.
   static constexpr int kLines = 2, kLineBytes = 64;
 
-  uintptr_t next_ = 0;  // not a pointer, as it runs past the end of the key
+  uintptr_t next_ = 0;
   uintptr_t upper_offset_ = 0, stride_ = 0;
 };
 

@@ -1,58 +1,84 @@
 // The keyswitch's int8 matrix product, which reads the key once and where it lies.
+//
+// Processors multiply unsigned bytes by signed ones, and add the products in pairs to 16 bits. So
+// each limb is raised by kLimbBias, and that many times a row's digits is taken off at the end.
+// Digits are small, so several such pairs can be added up before they must be widened.
 #pragma once
+
+#include <algorithm>
 
 #include "kernel.h"
 #include "simd.h"
 
 namespace jaxfhe::JAXFHE_ISA {
 
+using Bytes = uint8_t __attribute__((vector_size(sizeof(Words))));
 using Shorts = int16_t __attribute__((vector_size(sizeof(Words))));
-constexpr int kShortLanes = 2 * kWordLanes;
+constexpr int kByteLanes = sizeof(Bytes), kLimbBias = 128;
 
-JAXFHE_INLINE Shorts to_shorts(const int8_t* from) {
+// The products of unsigned `a` and signed `b`, added in pairs.
+JAXFHE_INLINE Shorts multiply_pairs(Bytes a, Bytes b) {
 #if defined(__AVX512F__)
-  return Shorts(_mm512_cvtepi8_epi16(load<__m256i>(from)));
+  return Shorts(_mm512_maddubs_epi16(__m512i(a), __m512i(b)));
 #elif defined(__AVX2__)
-  return Shorts(_mm256_cvtepi8_epi16(load<__m128i>(from)));
+  return Shorts(_mm256_maddubs_epi16(__m256i(a), __m256i(b)));
 #else
-  using Bytes = int8_t __attribute__((vector_size(kShortLanes)));
-  return __builtin_convertvector(load<Bytes>(from), Shorts);
+  using Halves = uint16_t __attribute__((vector_size(sizeof(Words))));
+  return Shorts(Halves(a) & 0xff) * (Shorts(Halves(b) << 8) >> 8) +
+         Shorts(Halves(a) >> 8) * (Shorts(b) >> 8);
 #endif
 }
 
-// The products of lanes that hold bytes, added in pairs.
-JAXFHE_INLINE Words multiply_pairs(Shorts a, Shorts b) {
+JAXFHE_INLINE Words add_pairs(Shorts a) {
 #if defined(__AVX512F__)
-  return Words(_mm512_madd_epi16(__m512i(a), __m512i(b)));
+  return Words(_mm512_madd_epi16(__m512i(a), _mm512_set1_epi16(1)));
 #elif defined(__AVX2__)
-  return Words(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+  return Words(_mm256_madd_epi16(__m256i(a), _mm256_set1_epi16(1)));
 #else
-  const Words pairs = Words(a * b);
-  return Words((SignedWords(pairs << 16) >> 16) + (SignedWords(pairs) >> 16));
+  return Words((SignedWords(Words(a) << 16) >> 16) + (SignedWords(a) >> 16));
 #endif
 }
 
 // A block of the result, summed in registers.
 template <int kRows, int kColumns>
 void product_block(const LimbProduct& job, int64_t row, int64_t column) {
-  const int64_t depth = job.depth, vectorised = depth - depth % kShortLanes;
+  constexpr int kEntries = kRows * kColumns;
+  const int64_t depth = job.depth, vectorised = depth - depth % kByteLanes;
   const int8_t *digits = job.digits + row * depth, *limbs = job.limbs + column * depth;
-  Words sums[kRows * kColumns] = {};
-  for (int64_t i = 0; i < vectorised; i += kShortLanes) {
-    JAXFHE_UNROLL
-    for (int entry = 0; entry < kRows * kColumns; entry++) {
-      sums[entry] += multiply_pairs(to_shorts(digits + entry / kColumns * depth + i),
-                                    to_shorts(limbs + entry % kColumns * depth + i));
+  // So many digits cannot overflow a lane of 16 bits.
+  const int64_t run = INT16_MAX / (2 * UINT8_MAX * job.largest_digit) * kByteLanes;
+  Words sums[kEntries] = {};
+  for (int64_t i = 0; i < vectorised;) {
+    Shorts narrow_sums[kEntries] = {};
+    for (const int64_t end = std::min(i + run, vectorised); i < end; i += kByteLanes) {
+      Bytes raised[kColumns];
+      JAXFHE_UNROLL
+      for (int c = 0; c < kColumns; c++) {
+        raised[c] = load<Bytes>(limbs + c * depth + i) + uint8_t{kLimbBias};
+        // One row alone is bound by memory, so it fetches the next block's limbs meanwhile.
+        if (kRows == 1)
+          request_line(reinterpret_cast<uintptr_t>(limbs) + (kColumns + c) * depth + i);
+      }
+      JAXFHE_UNROLL
+      for (int r = 0; r < kRows; r++) {
+        const Bytes digit = in_register(load<Bytes>(digits + r * depth + i));
+        JAXFHE_UNROLL
+        for (int c = 0; c < kColumns; c++)
+          narrow_sums[r * kColumns + c] += multiply_pairs(raised[c], digit);
+      }
     }
+    JAXFHE_UNROLL
+    for (int entry = 0; entry < kEntries; entry++) sums[entry] += add_pairs(narrow_sums[entry]);
   }
   JAXFHE_UNROLL
-  for (int entry = 0; entry < kRows * kColumns; entry++) {
+  for (int entry = 0; entry < kEntries; entry++) {
     const int r = entry / kColumns, c = entry % kColumns;
-    uint32_t lanes[kWordLanes], sum = 0;
+    uint32_t lanes[kWordLanes], sum = -kLimbBias * job.digit_sums[row + r];
     store(lanes, sums[entry]);
     for (uint32_t lane : lanes) sum += lane;
-    for (int64_t i = vectorised; i < depth; i++)
-      sum += digits[r * depth + i] * limbs[c * depth + i];
+    for (int64_t i = vectorised; i < depth; i++) {
+      sum += digits[r * depth + i] * (limbs[c * depth + i] + kLimbBias);
+    }
     job.products[(row + r) * job.columns + column + c] = static_cast<int32_t>(sum);
   }
 }

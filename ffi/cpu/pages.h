@@ -30,7 +30,7 @@ class Arrays {
   };
 
   static int64_t stride_bytes(int64_t bytes, bool apart) {
-    constexpr int64_t kStagger = 17 * sizeof(Complex);  // odd, and more than a leaf of fft.h
+    constexpr int64_t kStagger = 17 * sizeof(Complex);  // odd, and about a quarter of the sets
     return apart ? ((bytes + kPageBytes - 1) / kPageBytes + 1) * kPageBytes : bytes + kStagger;
   }
 

@@ -52,8 +52,16 @@ class Digit {
     }
   }
 
-  JAXFHE_INLINE SignedWords operator()(Words values) const {
-    return SignedWords(Words(SignedWords((values + offset_) * factor_) >> right_) + taken_);
+  // Calls work(digit), where digit(words) gives this level's digits. The top level of most
+  // decompositions needs half of the operations, and so gets loops of its own.
+  template <class Work>
+  JAXFHE_INLINE void apply(const Work& work) const {
+    if (factor_ == 1 && taken_[1] == 0) {
+      return work([*this](Words values) { return SignedWords(values + offset_) >> right_; });
+    }
+    work([*this](Words values) {
+      return SignedWords(Words(SignedWords((values + offset_) * factor_) >> right_) + taken_);
+    });
   }
 
  private:
@@ -62,7 +70,8 @@ class Digit {
   int right_;
 };
 
-inline void decompose(const uint32_t* polynomial, int64_t size, Digit digit, int32_t* digits) {
+template <class Digits>
+void decompose(const uint32_t* polynomial, int64_t size, Digits digit, int32_t* digits) {
   for (int64_t j = 0; j < size; j += kWordLanes) {
     store(digits + j, digit(load<Words>(polynomial + j)));
   }
@@ -70,15 +79,15 @@ inline void decompose(const uint32_t* polynomial, int64_t size, Digit digit, int
 
 // The same for (X^power - 1) polynomial. It first continues the polynomial for one vector past its
 // end, where the caller leaves room, so that no load has to wrap around.
-inline void decompose_difference(uint32_t* polynomial, int64_t size, int64_t power, Digit digit,
-                                 int32_t* digits) {
+template <class Digits>
+void decompose_difference(uint32_t* polynomial, int64_t size, int64_t power, Digits digit,
+                          int32_t* digits) {
   store(polynomial + size, -load<Words>(polynomial));
   int64_t j = 0;
   while (j < size) {
     const int64_t source = (j - power) & (2 * size - 1), wrapped = source & (size - 1);
     const int64_t shift = wrapped - j, end = shift > 0 ? size - shift : size;
     const auto decompose_run = [&](auto sign) {
-      JAXFHE_UNROLL_4
       for (; j < end; j += kWordLanes) {
         const Words rotated = sign(load<Words>(polynomial + j + shift));
         store(digits + j, digit(rotated - load<Words>(polynomial + j)));

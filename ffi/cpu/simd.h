@@ -16,11 +16,9 @@
 #ifdef __SANITIZE_ADDRESS__  // where unrolled code takes minutes to compile
 #define JAXFHE_INLINE inline
 #define JAXFHE_UNROLL
-#define JAXFHE_UNROLL_4
 #else
 #define JAXFHE_INLINE inline __attribute__((always_inline))
 #define JAXFHE_UNROLL _Pragma("GCC unroll 32")
-#define JAXFHE_UNROLL_4 _Pragma("GCC unroll 4")
 #endif
 
 namespace jaxfhe::JAXFHE_ISA {
@@ -49,6 +47,11 @@ JAXFHE_INLINE void store(Scalar* to, Vector vector) {
   std::memcpy(to, &vector, sizeof vector);
 }
 
+// Starts to bring a line to the level-2 cache. It takes no pointer, as it may run past an array.
+JAXFHE_INLINE void request_line(uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+}
+
 JAXFHE_INLINE Doubles broadcast(double value) { return value - Doubles{}; }
 
 // kLanes complex numbers.
@@ -56,15 +59,17 @@ struct alignas(64) Complex {
   Doubles re, im;
 };
 
-// Reads a value that will be used twice. GCC would rather read it twice, but a butterfly is
-// short of load slots, not of registers.
-JAXFHE_INLINE Complex fetch(const Complex& from) {
-  Doubles re = from.re, im = from.im;
+// Holds a value that will be used twice. GCC would rather read it twice, but these loops are short
+// of load slots, not of registers.
+template <class Vector>
+JAXFHE_INLINE Vector in_register(Vector vector) {
 #ifdef __AVX2__
-  asm("" : "+v"(re));
-  asm("" : "+v"(im));
+  asm("" : "+v"(vector));
 #endif
-  return {re, im};
+  return vector;
+}
+JAXFHE_INLINE Complex fetch(const Complex& from) {
+  return {in_register(from.re), in_register(from.im)};
 }
 
 // Assigning the whole structure would make GCC copy it through memory, 16 bytes at a time.

@@ -86,6 +86,7 @@ class CpuBackend(Backend):
     def limb_product(
         self, digits: jax.Array, limbs: jax.Array, *, instructions: str = "best"
     ) -> jax.Array:
+        """Needs digits from -64 to 64, as a keyswitch's are."""
         _library()
         result = jax.ShapeDtypeStruct((digits.shape[0], limbs.shape[0]), np.int32)
         return jax.ffi.ffi_call("jaxfhe_cpu_limb_product", result)(

@@ -179,13 +179,15 @@ def test_threads_and_devices_share_one_prepared_key():
             np.testing.assert_array_equal(result, rotate(TOY, lwe, tables))
 
 
+@pytest.mark.parametrize("largest", [0, 8, 9, 64])
 @pytest.mark.parametrize("shape", [(0, 5, 64), (1, 7, 100), (7, 131, 1040), (4, 3, 5)])
-def test_the_limb_product_is_the_integer_one(shape, instructions):
+def test_the_limb_product_is_the_integer_one(shape, largest, instructions):
     rows, columns, depth = shape
     rng = np.random.default_rng(0)
-    digits = rng.integers(-128, 128, (rows, depth), np.int8)
+    digits = rng.integers(-largest, largest + 1, (rows, depth), np.int8)
     limbs = rng.integers(-128, 128, (columns, depth), np.int8)
-    digits[:1], limbs[:1], limbs[-1] = -128, -128, 127  # Nothing may saturate.
+    # Nothing may saturate or overflow.
+    digits[:1], digits[1:2], limbs[0], limbs[-1] = -largest, largest, -128, 127
     products = np.asarray(CPU.limb_product(digits, limbs, instructions=instructions))
     expected = digits.astype(np.int32) @ limbs.astype(np.int32).T
     np.testing.assert_array_equal(products, expected, strict=True)
@@ -229,6 +231,9 @@ def test_the_handlers_refuse_operands_that_they_would_overrun():
         "instruction set": lambda: rotation(key, lwe, tables, instructions="sve"),
         "polynomial size": lambda: CPU.blind_rotate(
             dataclasses.replace(TOY, polynomial_size=64), key, lwe, tables
+        ),
+        "digit is too large": lambda: CPU.limb_product(
+            np.array([[0, 0], [1, -65]], np.int8), np.ones((1, 2), np.int8)
         ),
         "differ in length": lambda: CPU.limb_product(
             np.ones((1, 8), np.int8), np.ones((1, 4), np.int8)
