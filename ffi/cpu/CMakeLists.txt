@@ -1,5 +1,5 @@
 add_library(jaxfhe_cpu MODULE
-  binding.cc calibration.cc digit_survey.cc dispatch.cc key_transform.cc pairing.cc)
+  binding.cc calibration.cc digit_survey.cc dispatch.cc key_transform.cc pairing.cc processors.cc)
 target_include_directories(jaxfhe_cpu SYSTEM PRIVATE ${XLA_FFI_INCLUDE})
 target_compile_options(jaxfhe_cpu PRIVATE -Wall -Wextra)
 

@@ -31,10 +31,10 @@ void relax() {
 }  // namespace
 
 bool Pairing::join() noexcept {
-  if (joined_++ == 0) {
+  if (!has_started_.exchange(true)) {
     if (!start_alone()) return true;
     work_on(Share::kFirst);
-  } else if (wait_for(first_, 1, Clock::now() + kLongestTrial)) {
+  } else if (offer_help()) {
     work_on(Share::kSecond);
   }
   return leave_or_complete();
@@ -42,6 +42,7 @@ bool Pairing::join() noexcept {
 
 // Runs whole steps until the second thread can take its half. False if the row is complete first.
 bool Pairing::start_alone() {
+  first_processor_ = current_processor();
   int64_t phase = 0;
   bool has_partner = false;
   while (phase < rotation_->phases() && !has_partner) {
@@ -49,11 +50,20 @@ bool Pairing::start_alone() {
     const auto start = Clock::now();
     while (phase < end) rotation_->run(phase++, Share::kWhole);
     step_alone_ = std::min(step_alone_, Clock::now() - start);
-    has_partner = phase >= kTrialSteps * kPhasesPerStep && joined_ == 2;
+    has_partner = phase >= kTrialSteps * kPhasesPerStep && has_offer_;
   }
   second_.phases = phase;
   first_.phases = phase;  // The second thread waits for this.
   return phase < rotation_->phases();
+}
+
+// False if the first thread does not take the offer in time.
+bool Pairing::offer_help() {
+  // In a virtual machine, Linux often wakes both threads on one processor while another is idle,
+  // and takes milliseconds to part them.
+  move_off(first_processor_);
+  has_offer_ = true;
+  return wait_for(first_, 1, Clock::now() + kLongestTrial);
 }
 
 // Runs one half of each phase, until the row is complete or the pair must part.

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "kernel.h"
+#include "processors.h"
 
 namespace jaxfhe {
 
@@ -35,14 +36,15 @@ class Pairing {
   };
 
   bool start_alone();
+  bool offer_help();
   void work_on(Share);
   bool wait_for(const Progress&, int64_t phases, Clock::time_point deadline) const;
   bool leave_or_complete();
 
   const std::unique_ptr<PhasedRotation> rotation_;
   const std::function<bool()> is_crowded_;
-  std::atomic<int> joined_{0};
-  std::atomic<bool> one_has_left_{false};
+  std::atomic<bool> has_started_{false}, has_offer_{false}, one_has_left_{false};
+  std::atomic<int> first_processor_{kUnknownProcessor};
   Clock::duration step_alone_ = Clock::duration::max();
   Progress first_, second_;
 };

@@ -1,20 +1,16 @@
 // Spreads a job over XLA's threads. Nothing here blocks: a future says when the job is done.
 #pragma once
 
-#ifdef __linux__
-#include <sched.h>
-#endif
-
 #include <algorithm>
 #include <atomic>
 #include <exception>
 #include <memory>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "kernel.h"
 #include "pairing.h"
+#include "processors.h"
 #include "xla/ffi/api/ffi.h"
 
 namespace jaxfhe {
@@ -52,12 +48,7 @@ ffi::Future in_parallel(ffi::ThreadPool& pool, int64_t count, int64_t limit, Wor
 
 // The pool's threads that can run at once. With many CPU devices it has more than processors.
 inline int64_t simultaneous_threads(const ffi::ThreadPool& pool) {
-  int64_t processors = std::thread::hardware_concurrency();
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) processors = CPU_COUNT(&allowed);
-#endif
-  return std::min(pool.num_threads(), processors);
+  return std::min<int64_t>(pool.num_threads(), usable_processors());
 }
 
 // Offers each of one or more rows to two threads.
