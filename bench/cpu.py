@@ -113,12 +113,17 @@ def measure(peer, rounds):
 
 
 def report(results):
-    print(f"{'':<26}{'one, ms':>9}{'64, ms':>9}{'ms each':>9}{'estimated':>11}{'failure':>10}")
+    columns = "one, ms", "estimated", "64, ms", "ms each", "estimated", "failure"
+    print(f"{'':<26}" + "".join(f"{column:>11}" for column in columns))
     for name, result in results.items():
         one, many = (1000 * result["seconds"][batch] for batch in BATCHES)
-        estimated = f"{1000 * result['estimates']['64'] / 64:.1f}" if name != PEER else ""
+        estimates = [
+            f"{1000 * result['estimates'][str(batch)] / batch:.1f}" if name != PEER else ""
+            for batch in BATCHES
+        ]
         failure = f"2^{result['log2_failure_probability']:.1f}"
-        print(f"{name:<26}{one:>9.1f}{many:>9.0f}{many / 64:>9.1f}{estimated:>11}{failure:>10}")
+        cells = f"{one:.1f}", estimates[0], f"{many:.0f}", f"{many / 64:.1f}", estimates[1], failure
+        print(f"{name:<26}" + "".join(f"{cell:>11}" for cell in cells))
 
     ours, ratios = results["DEFAULT, 1 core"]["seconds"], {}
     if PEER in results:
@@ -126,8 +131,9 @@ def report(results):
         # Each of the peer's calls has a large fixed cost, so it is judged by its best rate.
         best = min(theirs[batch] / batch for batch in BATCHES)
         ratios["One look-up, against the peer's best time for each"] = best / ours[1], 2.5
-        ratios["64 look-ups, against the peer's 64"] = theirs[64] / ours[64], 5
+        ratios["64 look-ups, against the peer's 64"] = theirs[64] / ours[64], 7
     if two := results.get("DEFAULT, 2 cores"):
+        ratios["One look-up, two cores against one"] = ours[1] / two["seconds"][1], 1.5
         ratios["64 look-ups, two cores against one"] = ours[64] / two["seconds"][64], 1.8
     print()
     for name, (ratio, goal) in ratios.items():

@@ -19,7 +19,10 @@ from jaxfhe.scheme.geometry import Geometry
 _HANDLERS = ("jaxfhe_cpu_transform_key", "jaxfhe_cpu_blind_rotate", "jaxfhe_cpu_limb_product")
 
 _ROWS_PER_PART = 8  # That a thread rotates on one pass over the key; kRowsPerPart in C++.
-_GGSW_FETCH_STEPS = 0.09  # The wait for a GGSW to come from memory, in steps of one row.
+_MIN_PAIRED_SIZE = 2048  # From this polynomial size, two threads share a row; kMinPairedSize.
+_PAIR_GAIN = 1.5  # How much faster two threads on one row are than one.
+_GGSW_FETCH_STEPS = 0.1  # The wait for a GGSW to come from memory, in steps of one row.
+_KEYSWITCH_FETCH_ROWS = 0.2  # A level's wait for the keyswitch key, in rotations of one row.
 _HYPERTHREADING_GAIN = 1.25  # How much faster two threads on one core are than one.
 
 
@@ -119,9 +122,18 @@ class CpuTimeModel(TimeModel):
         geometry = self.geometry
         rows_per_thread = math.ceil(rows / threads())
         parts = math.ceil(rows_per_thread / _ROWS_PER_PART)
-        steps = rows_per_thread * geometry.steps + parts * geometry.ggsws * _GGSW_FETCH_STEPS
-        sharing = max(1.0, min(rows, threads()) / _cores() / _HYPERTHREADING_GAIN)
-        return steps * sharing * _step_seconds(geometry) * (1 + CPU_GLUE_SHARE)
+        steps = (rows_per_thread + _KEYSWITCH_FETCH_ROWS) * geometry.steps
+        steps += parts * geometry.ggsws * _GGSW_FETCH_STEPS
+        slowdown = _slowdown(min(rows, threads()))
+        if geometry.polynomial_size >= _MIN_PAIRED_SIZE and 2 * rows <= threads():
+            # A pair that gains nothing parts.
+            slowdown = min(slowdown, _slowdown(2 * rows) / _PAIR_GAIN)
+        return steps * slowdown * _step_seconds(geometry) * (1 + CPU_GLUE_SHARE)
+
+
+def _slowdown(busy_threads: int) -> float:
+    """How much longer each thread takes than it would with a core to itself."""
+    return max(1.0, busy_threads / _cores() / _HYPERTHREADING_GAIN)
 
 
 def _check_geometry(geometry: Geometry) -> None:

@@ -262,3 +262,17 @@ def test_a_choice_between_batches_does_not_depend_on_the_calibration(monkeypatch
             CPU.time_model(TOY).device_seconds(100) / CPU.time_model(TOY).device_seconds(1)
         )
     assert ratios[0] == pytest.approx(ratios[1])
+
+
+def test_the_estimate_counts_on_two_threads_for_a_row_only_where_the_kernel_does(monkeypatch):
+    monkeypatch.setattr(cpu, "_step_seconds", lambda _: 1e-5)
+    monkeypatch.setattr(cpu, "_cores", lambda: 4)
+
+    def seconds(polynomial_size, rows, threads):
+        monkeypatch.setattr(cpu, "threads", lambda: threads)
+        return CPU.time_model(Geometry(900, 1, polynomial_size, 23, 1, 1)).device_seconds(rows)
+
+    alone = seconds(2048, 1, 1)
+    assert alone / 2 < seconds(2048, 1, 2) == seconds(2048, 2, 4) < alone
+    assert seconds(2048, 3, 4) == alone
+    assert seconds(1024, 1, 2) == seconds(1024, 1, 1)
