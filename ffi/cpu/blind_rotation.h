@@ -63,6 +63,7 @@ class BlindRotation final : public PhasedRotation {
     for (int64_t i = 0; i < rows_ * P; i++) write_result(i);
   }
 
+  const Geometry& geometry() const override { return geometry_; }
   int64_t phases() const override { return kPhasesPerStep * geometry_.steps() + 1; }
 
   // For a single row. Threads divide the polynomials between one multiply() and the next, and the

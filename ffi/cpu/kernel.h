@@ -92,6 +92,7 @@ class PhasedRotation {
   static constexpr int kPhasesPerStep = 2;
 
   virtual ~PhasedRotation() = default;
+  virtual const Geometry& geometry() const = 0;
   virtual int64_t phases() const = 0;
   virtual void run(int64_t phase, Share) noexcept = 0;
 };

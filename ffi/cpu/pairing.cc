@@ -10,8 +10,9 @@ constexpr int kPhasesPerStep = PhasedRotation::kPhasesPerStep;
 // The first thread times at least this many steps alone, since the earliest run on cold caches.
 constexpr int kTrialSteps = 4;
 
-// How long the second thread waits for the trial to end.
-constexpr std::chrono::microseconds kLongestTrial{1000};
+// How long the second thread waits for the trial to end, for each word of a step's key. A trial
+// needs a few nanoseconds for each, and the default set has 8,192.
+constexpr std::chrono::nanoseconds kTrialPerKeyWord{100};
 
 // How far a pair may fall behind, beyond one step. It outlasts an interrupt, but is short beside
 // the milliseconds for which a thread that has lost its processor stays away.
@@ -63,7 +64,7 @@ bool Pairing::offer_help() {
   // and takes milliseconds to part them.
   move_off(first_processor_);
   has_offer_ = true;
-  return wait_for(first_, 1, Clock::now() + kLongestTrial);
+  return wait_for(first_, 1, Clock::now() + kTrialPerKeyWord * rotation_->geometry().step_words());
 }
 
 // Runs one half of each phase, until the row is complete or the pair must part.
