@@ -14,8 +14,11 @@ constexpr int kTrialSteps = 4;
 // needs a few nanoseconds for each, and the default set has 8,192.
 constexpr std::chrono::nanoseconds kTrialPerKeyWord{100};
 
-// How far a pair may fall behind, beyond one step. It outlasts an interrupt, but is short beside
-// the milliseconds for which a thread that has lost its processor stays away.
+// Reading the clock takes about as long as a signal between two cores, so it is done only so often.
+constexpr int kStepsPerReview = 4, kPollsPerReading = 32;
+
+// How far a pair may fall behind from one review to the next. It outlasts an interrupt, but is
+// short beside the milliseconds for which a thread that has lost its processor stays away.
 constexpr std::chrono::microseconds kPatience{250};
 
 std::atomic<int64_t> all_shared_phases{0};
@@ -72,24 +75,25 @@ void Pairing::work_on(Share share) {
   Progress& own = share == Share::kFirst ? first_ : second_;
   const Progress& other = share == Share::kFirst ? second_ : first_;
   const int64_t start = own.phases, end = rotation_->phases();
-  const Clock::duration slack = kPatience + step_alone_;
+  const Clock::duration pace = kStepsPerReview * step_alone_, slack = pace + kPatience;
   auto deadline = Clock::now() + slack;
   int64_t phase = start;
   while (phase < end && wait_for(other, phase, deadline)) {
     rotation_->run(phase, share);
     own.phases.store(++phase, std::memory_order_release);
+    if ((phase - start) % (kStepsPerReview * kPhasesPerStep) != 0) continue;
     const auto now = Clock::now();
-    // Time that the pair has gained is not saved up, or it could all be spent in one long wait.
-    deadline = std::min(deadline + step_alone_ / kPhasesPerStep, now + slack);
     if (now > deadline || is_crowded_()) break;
+    // Time that the pair has gained is not saved up, or it could all be spent in one long wait.
+    deadline = std::min(deadline + pace, now + slack);
   }
   if (share == Share::kSecond) all_shared_phases += phase - start;
 }
 
 // False if the other thread has left, or does not get that far in time.
 bool Pairing::wait_for(const Progress& progress, int64_t phases, Clock::time_point deadline) const {
-  while (progress.phases < phases) {
-    if (one_has_left_ || Clock::now() > deadline) return false;
+  for (int64_t poll = 1; progress.phases < phases; poll++) {
+    if (poll % kPollsPerReading == 0 && (one_has_left_ || Clock::now() > deadline)) return false;
     relax();
   }
   return true;
