@@ -23,7 +23,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from harness import RESULTS, check, save, timed
+from harness import RESULTS, check, queued, save, timed
 from jax import lax
 
 import jaxfhe
@@ -31,7 +31,8 @@ import jaxfhe
 GB = 10**9
 BALLAST_BYTES = 1 << 26
 PAGE_ROWS = 2000
-RATE_BATCH = 32 * 528
+RATE_BATCH = 16 * 1056
+RATE_SECONDS = 3  # Like the programs, this is long enough to meet the card's power limit.
 
 
 @dataclass
@@ -223,7 +224,7 @@ def longest_launch(keys, batch):
     def rate():
         seconds, result = timed(call, *arguments)
         check("rate", client.decrypt_blocks(result), values)
-        return batch / seconds
+        return batch / queued(call, *arguments, calls=1 + int(RATE_SECONDS / seconds))
 
     return rate
 

@@ -250,14 +250,12 @@ def test_the_xla_back_end_computes_in_this_mode(pair, operands):
 
 @pytest.mark.parametrize("own", [params.DEFAULT, params.MULTI_BIT], ids=["classical", "multi-bit"])
 def test_by_the_h100s_measured_times_large_batches_keep_their_rate(own):
-    try:
-        cuda_library.load()
-    except jaxfhe.BackendUnavailableError:
-        pytest.skip("needs the CUDA library, though not a GPU")
     for part in parts.named(ROTATION_PARTS):
         model = cuda.CudaTimeModel(part.recipe(own).geometry, cuda_library.H100)
+        # Multi-bit rotations pass over the quickest kernel, which is very slow for a narrow level.
+        share = 0.9 if model.geometry.grouping == 1 else 0.8
         for rows in (5000, 16_896):
-            assert model.level_seconds(rows) > 0.9 * model.reproducibly().level_seconds(rows)
+            assert model.level_seconds(rows) > share * model.reproducibly().level_seconds(rows)
     classical = cuda.CudaTimeModel(precise.geometry(own), cuda_library.H100)
     assert classical.reproducibly().level_seconds(1) > 2 * classical.level_seconds(1)
 

@@ -14,7 +14,7 @@ template <int kWarps>
 class KeyStream {
  public:
   static constexpr int kRun = kPoints / 2 / kWarps;
-  static constexpr int kBuffered = 8, kTogether = 2;  // fragments held, and waited for at once
+  static constexpr int kBuffered = 8, kTogether = 4;  // fragments held, and waited for at once
   using Buffers = double2[kWarps][kBuffered][kFragmentPoints];
 
   JAXFHE_DEVICE KeyStream(Buffers& buffers, const Job& job, int step, int turn, int thread)

@@ -175,7 +175,7 @@ JAXFHE_DEVICE double2 from_lane(double2 value, int difference) {
   return {__shfl_xor_sync(~0u, value.x, difference), __shfl_xor_sync(~0u, value.y, difference)};
 }
 
-// One frequency of each thread's product, in three steps that each wait for the one before.
+// One frequency of each thread's product, in three steps that each need the one before.
 //
 // A row's four lanes hold two frequencies of two polynomials. At its own frequency, a lane has the
 // bundle's entry that leads from its polynomial to itself. At the other, it has the one that leads
@@ -188,7 +188,7 @@ class PointProduct {
     passed_ = from_lane(own, 3);
   }
   JAXFHE_DEVICE void serve_neighbour() { passed_ = from_lane(passed_ * crossed_, 2); }
-  JAXFHE_DEVICE double2 result(double2 own) const { return multiply_add(own, straight_, passed_); }
+  JAXFHE_DEVICE double2 finish(double2 own) const { return multiply_add(own, straight_, passed_); }
 
  private:
   double2 straight_, crossed_, passed_;
@@ -199,8 +199,8 @@ class PointProduct {
 // The whole warp works on one frequency at a time. Its two lines together have the frequencies
 // lowest + 16 group + 256 quarter, and the groups belong to the lower and the upper line in turn.
 //
-// Each *beat* starts one frequency's matrix product, and takes each of the three frequencies before
-// it one step further. So no instruction waits for the one before it.
+// Each *beat* starts one frequency's matrix product, and takes each of the two frequencies before
+// it one step further. So the tensor cores' and the shuffles' results are not waited for.
 JAXFHE_DEVICE void multiply_by_bundle(Line& y, const Line& x, const uint32_t (&degrees)[4],
                                       const Roots& roots, const Stream& stream, const Place& place,
                                       int zero) {
@@ -228,14 +228,14 @@ JAXFHE_DEVICE void multiply_by_bundle(Line& y, const Line& x, const uint32_t (&d
   stream.read(key, 0);
 
 #pragma unroll
-  for (int beat = 0; beat < kBeats + 3; ++beat) {
+  for (int beat = 0; beat < kBeats + 2; ++beat) {
     // Left alone, ptxas starts work of later groups so early that it runs out of registers.
-    if (beat % 4 == 0) scheduling_fence(zero);
-    if (const int n = beat - 3; is_upper(n))
-      y[point(n)] = swapped(products[n % 4].result(x[dft32_slot(point(n))]));
-    if (const int n = beat - 2; is_upper(n)) products[n % 4].serve_neighbour();
+    if (beat % 4 == 1) scheduling_fence(zero);
+    if (const int n = beat - 2; is_upper(n))
+      y[point(n)] = swapped(products[n % 4].finish(x[dft32_slot(point(n))]));
     if (const int n = beat - 1; is_upper(n)) {
       products[n % 4].gather(x[dft32_slot(point(n))], lower[n % 4], parts.entry(), place);
+      products[n % 4].serve_neighbour();
     } else if (0 <= n && n < kBeats) {
       lower[n % 4] = parts.entry();
     }

@@ -61,7 +61,7 @@ std::vector<Wave> multi_bit_waves(Card card) {
       waves.push_back({speed.kernel, rows, std::max(speed.rotation_us, building_us)});
     }
   }
-  if (card.hopper) waves.push_back({Kernel::kThroughput, kTileRows * card.sms, 31.5});
+  if (card.hopper) waves.push_back({Kernel::kThroughput, kTileRows * card.sms, 32.0});
   return waves;
 }
 

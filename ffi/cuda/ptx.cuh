@@ -25,12 +25,11 @@ JAXFHE_DEVICE int opaque(int value) {
   return value;
 }
 
-// A loop that never turns, which ends a block of code for ptxas's scheduler. `zero` must be unknown
-// to the compiler, and the clock is read only so that the loop is not removed.
+// A loop that runs once, which ends a block of code for ptxas's scheduler. `zero` must be unknown
+// to the compiler. The body, a signal to any profiler, is there so that the loop is not removed.
 JAXFHE_DEVICE void scheduling_fence(int zero) {
   asm volatile(
-      "{ .reg .pred p; .reg .b32 t; again:"
-      "  mov.u32 t, %%clock; setp.lt.u32 p, t, %0; @p bra.uni again; }" ::"r"(zero)
+      "{ .reg .pred p; setp.ne.u32 p, %0, 0; again: pmevent 0; @p bra.uni again; }" ::"r"(zero)
       : "memory");
 }
 
