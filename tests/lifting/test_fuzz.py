@@ -18,7 +18,7 @@ from tests.sweeps import exhaustive
         (38, 3),
         (18, 3),
         exhaustive(12, 1),
-        (46, 1),
+        (97, 1),
         exhaustive(1, 12),
         exhaustive(20, 12),
     ],
@@ -34,7 +34,7 @@ def test_those_batches_include_clear_64_bit_arguments_eager_and_jitted_on_severa
     assert {"clear_64", "jit", "sharded"} <= set(fuzz.Call.of(38).features)
     assert fuzz.Call.of(18).floats
     assert {"limited", "jit"} <= set(fuzz.Call.of(12).features)
-    assert {"limited", "eager"} <= set(fuzz.Call.of(46).features)
+    assert {"limited", "eager"} <= set(fuzz.Call.of(97).features)
 
 
 def test_the_fuzzer_finds_a_wrong_rule(monkeypatch):
