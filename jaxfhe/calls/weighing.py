@@ -22,6 +22,7 @@ from jaxfhe._jax.rowwise import rowwise_p
 from jaxfhe.calls.dispatch import program_p
 from jaxfhe.calls.pricing import fitted_of, inner_jaxprs, target_within
 from jaxfhe.circuit import Sizes
+from jaxfhe.circuit.graph.nodes import device_share
 from jaxfhe.data import opaque
 from jaxfhe.data.ciphertexts import Encrypted
 from jaxfhe.data.columns import Column
@@ -77,7 +78,7 @@ class Scale:
             return 0
         is_block = aval.dtype == np.uint32 and aval.ndim > len(core)
         is_block &= self.is_simulation and aval.shape[-len(core) :] == core
-        size = aval.size // math.gcd(aval.size, target.devices)
+        size = device_share(aval.size, target.devices)
         return size * aval.dtype.itemsize * (self.sizes.words if is_block else 1)
 
     def _walk(self, jaxpr: Any, target: Target) -> tuple[int, list[int]]:

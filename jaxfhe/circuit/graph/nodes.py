@@ -8,6 +8,7 @@ are given. Those that are computed are in `circuit.kinds`.
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -27,6 +28,11 @@ _serials = itertools.count()
 
 current_line: ContextVar[Any] = ContextVar("current_line", default=None)
 """Stands for the line of the user's code that new nodes are made for. `cost` reports by it."""
+
+
+def device_share(size: int, devices: int) -> int:
+    """One device's elements of an array, which is sharded over as many as divide its size."""
+    return size // math.gcd(size, devices)
 
 
 class CircuitError(AssertionError):

@@ -24,7 +24,7 @@ from jaxfhe._jax.rowwise import map_groups
 from jaxfhe._jax.tracing import numpy_for
 from jaxfhe.backends import reading
 from jaxfhe.circuit.graph.blocks import Block, clear_array, joint_shape, nodes_of
-from jaxfhe.circuit.graph.nodes import CircuitError, Graph, Node, Setting, Shape
+from jaxfhe.circuit.graph.nodes import CircuitError, Graph, Node, Setting, Shape, device_share
 from jaxfhe.circuit.kinds.conversions import Polynomials, converted, glwe_words
 from jaxfhe.circuit.kinds.lookups import lookup, refresh
 from jaxfhe.circuit.plan.emitter import Computed, Emitter
@@ -297,7 +297,7 @@ def cmux_price(setting: Setting, arrangement: Arrangement, layout: Layout) -> Pr
     """The price of what lies between a read's precise rotations and its last bootstraps."""
     assert setting.precision is not None
     model, rows = setting.precision.time_model, math.prod(arrangement.indices)
-    launches = reading.launches(layout, rows // math.gcd(rows, setting.shards), arrangement.tables)
+    launches = reading.launches(layout, device_share(rows, setting.shards), arrangement.tables)
     return Price(
         seconds=sum(model.transform_seconds(*launch) for launch in launches),
         busy_seconds=model.busy_transform_seconds * sum(map(math.prod, launches)),

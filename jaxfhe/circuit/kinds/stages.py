@@ -17,7 +17,7 @@ import numpy as np
 
 from jaxfhe._jax.rowwise import map_groups
 from jaxfhe.circuit.graph.blocks import Block, nodes_of
-from jaxfhe.circuit.graph.nodes import Node, Setting, Shape
+from jaxfhe.circuit.graph.nodes import Node, Setting, Shape, device_share
 from jaxfhe.circuit.kinds.arrays import Written
 from jaxfhe.circuit.kinds.rotations import ElementTable, Rotation, rotations_of, wire
 from jaxfhe.circuit.plan.balancing import balanced
@@ -182,8 +182,7 @@ def _in_levels(rotations: Sequence[Rotation], emitter: Emitter) -> Sequence[Sequ
     }
 
     def rows(rotation: Rotation) -> int:
-        size = math.prod(rotation.shape)
-        return size // math.gcd(size, setting.shards)
+        return device_share(math.prod(rotation.shape), setting.shards)
 
     return balanced(levels, sources, rows, setting)
 

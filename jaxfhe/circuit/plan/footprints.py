@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from jaxfhe._jax.rowwise import CHUNK_ROTATIONS
 from jaxfhe.backends import Backend
-from jaxfhe.circuit.graph.nodes import Shape
+from jaxfhe.circuit.graph.nodes import Shape, device_share
 from jaxfhe.circuit.run.bundles import Working
 from jaxfhe.circuit.run.evaluator import Evaluator, longest_launch
 
@@ -53,8 +53,7 @@ class Sizes:
 
     def rows(self, shape: Shape) -> int:
         """The elements of an array that one device holds."""
-        size = math.prod(shape)
-        return size // math.gcd(size, self.shards)
+        return device_share(math.prod(shape), self.shards)
 
     @property
     def launch_rows(self) -> int:

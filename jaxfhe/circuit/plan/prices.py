@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from jaxfhe.backends.timing import TimeModel
+from jaxfhe.circuit.graph.nodes import device_share
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Price:
             devices: An array is taken to be sharded over as many of these as divide its size.
             spread: How many devices share each level instead, if that is more than one.
         """
-        local = sizes if spread > 1 else [size // math.gcd(size, devices) for size in sizes]
+        local = sizes if spread > 1 else [device_share(size, devices) for size in sizes]
         bootstraps, rows = 0, []
         for level in levels:
             if count := sum(map(math.prod, zip(level, local, strict=True))):
