@@ -53,22 +53,23 @@ def test_a_large_program_fits_at_few_more_bootstraps(f, shape, dtype, gigabytes)
 
 
 @pytest.mark.exhaustive
-def test_a_million_packed_rows_take_no_more_memory_than_a_hundredth_of_them():
+def test_a_million_packed_rows_take_no_more_memory_than_a_tenth_of_them():
     def table(rows):
         return [abstract(card(), (rows,), dtype, packed=True) for dtype in ("uint8", "uint12")]
 
     lifted = jaxfhe.lift(query, memory_bytes=16 * GB)
-    short, long = (jaxfhe.cost(lifted, card(), *table(rows)) for rows in (10**4, 10**6))
+    short, long = (jaxfhe.cost(lifted, card(), *table(rows)) for rows in (10**5, 10**6))
     assert long.fits
     assert long.peak_bytes - short.peak_bytes < 200 * 10**6  # the packed rows themselves
-    assert long.seconds / short.seconds == pytest.approx(100, rel=0.03)
+    assert long.seconds / short.seconds == pytest.approx(10, rel=0.03)
+    assert long.peak_bytes - jaxfhe.cost(lifted, card(), *table(10**4)).peak_bytes < 200 * 10**6
 
     def unpacked_at_once(server, *columns):
         return jaxfhe.lift(query, memory_bytes=1e18)(server, *jaxfhe.decompress(server, columns))
 
-    whole = jaxfhe.cost(unpacked_at_once, card(), *table(10**4))
+    whole = jaxfhe.cost(unpacked_at_once, card(), *table(10**5))
     assert short.bootstraps <= 1.1 * whole.bootstraps
-    assert short.peak_bytes < whole.peak_bytes / 2
+    assert short.peak_bytes < whole.peak_bytes / 5
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 96, 96), exhaustive((16, 3, 24, 24))])
