@@ -4,6 +4,8 @@ import json
 import platform
 import statistics
 import time
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
@@ -11,6 +13,15 @@ import jax
 import numpy as np
 
 RESULTS = Path(__file__).parent / "results"
+
+
+def compile_together(calls: Iterable[tuple]) -> None:
+    """Compiles jitted functions, each followed by its arguments, so that their calls need not.
+
+    Compiling takes far longer than what is timed, and XLA does it without Python's lock.
+    """
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda call: call[0].lower(*call[1:]).compile(), calls))
 
 
 def timed(function, *args, seconds: float = 0.5) -> tuple[float, object]:

@@ -87,24 +87,28 @@ CASES = {
 }
 
 
+def prepared(client, server, name):
+    """The jitted function followed by its arguments, and the answer."""
+    function, values, secret, expected = CASES[name][0]()
+    lifted = jaxfhe.lift(function, x64=expected.dtype.itemsize == 8)
+    wrapped = [(client.encrypt if s else jaxfhe.clear)(x) for x, s in zip(values, secret)]
+    return (jax.jit(lifted), server, *jax.device_put(wrapped)), expected
+
+
 def table(client, server, options):
-    print(f"{'':<25} rotations  goal        ms  estimate      goal  first call (s)")
-    for name in (list(CASES)[number] for number in options.cases):
-        make, most_rotations, most_ms = CASES[name]
-        function, values, secret, expected = make()
-        lifted = jaxfhe.lift(function, x64=expected.dtype.itemsize == 8)
-        wrapped = [(client.encrypt if s else jaxfhe.clear)(x) for x, s in zip(values, secret)]
-        compiled, arguments = jax.jit(lifted), jax.block_until_ready(jax.device_put(wrapped))
-        start = time.perf_counter()
-        jax.block_until_ready(compiled(server, *arguments))
-        first = time.perf_counter() - start
-        seconds, result = harness.timed(compiled, server, *arguments, seconds=0.2)
+    names = [list(CASES)[number] for number in options.cases]
+    cases = {name: prepared(client, server, name) for name in names}
+    harness.compile_together(call for call, _ in cases.values())
+    print(f"{'':<25} rotations  goal        ms  estimate      goal")
+    for name, ((lifted, _, *arguments), expected) in cases.items():
+        _, most_rotations, most_ms = CASES[name]
+        seconds, result = harness.timed(lifted, server, *arguments, seconds=0.2)
         harness.check(name, client.decrypt(result), expected)
         lean = jaxfhe.cost(lifted, server.optimize_for("throughput"), *arguments).bootstraps
         estimate = 1e3 * jaxfhe.cost(lifted, server, *arguments).seconds
         print(
             f"{name:<25}{lean:>10,}{most_rotations or '':>6}{1e3 * seconds:>10.2f}"
-            f"{estimate:>10.2f}{round(most_ms) if most_ms else '':>10}{first:>10.1f}"
+            f"{estimate:>10.2f}{round(most_ms) if most_ms else '':>10}"
         )
         yield {"work": name, "rotations": lean, "ms": 1e3 * seconds, "estimate_ms": estimate}
 

@@ -13,8 +13,10 @@ is the device's own time; and *blocking*, from the call until Python has the res
 import argparse
 import functools
 import json
+from collections.abc import Callable
 from math import ceil
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import harness
 import jax
@@ -35,12 +37,22 @@ def keys(name):
     return jaxfhe.generate_keys(getattr(jaxfhe.params, name))
 
 
-def measure(function, server, arguments, decrypt, expected, seconds):
-    compiled = jax.jit(function)
-    blocking, result = harness.timed(compiled, server, *arguments, seconds=0.1)
-    harness.check(function.__name__, decrypt(result), expected)
-    queued = harness.queued(compiled, server, *arguments, calls=max(2, ceil(seconds / blocking)))
-    cost = jaxfhe.cost(function, server, *arguments)
+class Case(NamedTuple):
+    """A jitted function followed by its arguments, and what its result should decrypt to."""
+
+    params: str
+    what: str
+    batch: int
+    call: tuple
+    decrypt: Callable
+    expected: Any
+
+
+def measure(case, seconds):
+    blocking, result = harness.timed(*case.call, seconds=0.1)
+    harness.check(case.what, case.decrypt(result), case.expected)
+    queued = harness.queued(*case.call, calls=max(2, ceil(seconds / blocking)))
+    cost = jaxfhe.cost(*case.call)
     return {
         "queued_ms": 1e3 * queued,
         "blocking_ms": 1e3 * blocking,
@@ -50,56 +62,55 @@ def measure(function, server, arguments, decrypt, expected, seconds):
     }
 
 
-def time_bootstraps(name, batch, seconds=0.15):
+def bootstrap_case(name, batch):
     client, server = keys(name)
     rng = np.random.default_rng(batch)
     values, table = rng.integers(0, 16, batch), rng.permutation(16).astype(np.int32)
     arguments = jax.device_put((client.encrypt_blocks(values), table))
-    decrypt = client.decrypt_blocks
-    return measure(jaxfhe.core.bootstrap, server, arguments, decrypt, table[values], seconds)
+    call = jax.jit(jaxfhe.core.bootstrap), server, *arguments
+    return Case(name, "bootstrap", batch, call, client.decrypt_blocks, table[values])
 
 
-def time_operation(name, operation, batch, goal="auto", seconds=0.15):
+def operation_case(name, operation, batch, goal="auto"):
     client, server = keys(name)
     encrypted, clear, kinds = OPERATIONS[operation]
     values = operands(kinds, batch)
-    arguments = [client.encrypt(value) for value in values]
-    key = server.optimize_for(goal)
-    return measure(encrypted, key, arguments, client.decrypt, clear(*values), seconds)
+    call = jax.jit(encrypted), server.optimize_for(goal), *map(client.encrypt, values)
+    return Case(name, operation, batch, call, client.decrypt, clear(*values))
+
+
+# Each part gives its cases, with TFHE-rs's milliseconds for the same work.
 
 
 def bootstraps(options):
     for name in options.sets:
         for batch, theirs in BASELINE["bootstrap_ms"][name].items():
             if int(batch) <= options.most:
-                yield name, "bootstrap", int(batch), time_bootstraps(name, int(batch)), theirs
+                yield bootstrap_case(name, int(batch)), theirs
 
 
 def latency(options):
     for name in options.sets:
         for operation in options.operations:
-            theirs = BASELINE["operation_ms"][name][operation]
-            yield name, operation, 1, time_operation(name, operation, 1), theirs
+            yield operation_case(name, operation, 1), BASELINE["operation_ms"][name][operation]
 
 
 def rates(options):
     for name in options.sets:
-        result = time_bootstraps(name, options.most, RATE_SECONDS)
         theirs = BASELINE["bootstrap_ms"][name].get(str(options.most))
-        yield name, "bootstrap", options.most, result, theirs
+        yield bootstrap_case(name, options.most), theirs
     for operation in (each for each in options.operations if each in RATE_BATCHES):
         batch = min(RATE_BATCHES[operation], max(options.most // 8, 1))
         theirs = 1e3 * batch / BASELINE["operations_per_second"][operation]
         for name in options.sets:
-            result = time_operation(name, operation, batch, seconds=RATE_SECONDS)
-            yield name, operation, batch, result, theirs
+            yield operation_case(name, operation, batch), theirs
 
 
 def auto(options):
     for name in options.sets:
         for batch in (n for n in (2, 8, 32, 128) if 32 * n <= options.most):
             for goal in GOALS:
-                yield name, f"add, {goal}", batch, time_operation(name, "add", batch, goal), None
+                yield operation_case(name, "add", batch, goal)._replace(what=f"add, {goal}"), None
 
 
 PARTS = {part.__name__: part for part in (bootstraps, latency, rates, auto)}
@@ -107,8 +118,11 @@ PARTS = {part.__name__: part for part in (bootstraps, latency, rates, auto)}
 
 def report(part, options):
     print(f"\n{part:<27} batch    queued  blocking  estimate   TFHE-rs   a second  (times in ms)")
-    rows = []
-    for name, what, batch, result, theirs in PARTS[part](options):
+    rows, cases = [], list(PARTS[part](options))
+    harness.compile_together(case.call for case, _ in cases)
+    for case, theirs in cases:
+        name, what, batch = case[:3]
+        result = measure(case, RATE_SECONDS if part == "rates" else 0.15)
         rows.append({"params": name, "what": what, "batch": batch, **result, "tfhe_rs_ms": theirs})
         times = [result[f"{kind}_ms"] for kind in ("queued", "blocking", "estimate")] + [theirs]
         columns = "".join(f"{ms:>10.3f}" if ms else " " * 10 for ms in times)
@@ -130,8 +144,10 @@ def main():
     parser.add_argument("--output", type=Path, default=harness.RESULTS, help="a folder")
     options = parser.parse_args()
     print(", ".join(f"{name}: {value}" for name, value in harness.machine().items()))
-    results = {part: report(part, options) for part in options.parts}
-    harness.save(f"speed-{platform}", results, options.output)
+    results = {}
+    for part in options.parts:  # Saved after each, so that a run that is cut short keeps them.
+        results[part] = report(part, options)
+        harness.save(f"speed-{platform}", results, options.output)
 
 
 if __name__ == "__main__":

@@ -29,17 +29,20 @@ def in_the_clear(function, values):
         return function(jax.numpy.asarray(values))
 
 
-def time_network(name: str, client, server) -> dict:
+def prepared(name: str, client, server) -> tuple:
+    """A network that has run once, and so is compiled, with its input and the answer."""
     network = NETWORKS[name]()
     values = network.inputs(np.random.default_rng(0))
     lifted, x = jaxfhe.lift(network.result), client.encrypt(values, wide=network.wide)
-    start = time.perf_counter()
     jax.block_until_ready(lifted(server, x))
-    first = time.perf_counter() - start
+    return lifted, x, in_the_clear(network.result, values)
+
+
+def time_network(name: str, lifted, x, expected, client, server) -> dict:
     seconds, result = harness.timed(lifted, server, x)
-    harness.check(name, client.decrypt(result), in_the_clear(network.result, values))
+    harness.check(name, client.decrypt(result), expected)
     cost = jaxfhe.cost(lifted, server, x)
-    print(f"{name}: {seconds:.4f} s, and {first:.1f} s the first time; {cost}")
+    print(f"{name}: {seconds:.4f} s; {cost}")
     return {
         "seconds": seconds,
         "estimate": cost.seconds,
@@ -65,7 +68,9 @@ def time_rotations(rows: int, client, server, seconds: float) -> dict:
 
 def layers(options: argparse.Namespace, client, server) -> dict:
     names = [name for name in NETWORKS if options.only in ("", name)]
-    results = {name: time_network(name, client, server) for name in names}
+    with ThreadPoolExecutor() as pool:  # XLA compiles without Python's lock.
+        ready = list(pool.map(lambda name: prepared(name, client, server), names))
+    results = {name: time_network(name, *each, client, server) for name, each in zip(names, ready)}
     if options.only in ("", "rotations"):
         batches = (1, 0.2), (132, 0.2), (8448, 5.0)
         results["rotations"] = [time_rotations(n, client, server, s) for n, s in batches]
