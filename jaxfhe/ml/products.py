@@ -35,7 +35,7 @@ def dense(step: Step, x: Quantity, weights: np.ndarray, is_left: bool) -> Affine
     shape = x.integers.shape
     free = tuple(a for a in range(len(shape)) if a not in (*batch, *summed))
     columns = [a for a in range(weights.ndim) if a not in (*weights_batch, *weights_summed)]
-    line, order = narrowed(x, free), [*weights_batch, *weights_summed, *columns]
+    line, order = _evened(narrowed(x, free), free), [*weights_batch, *weights_summed, *columns]
     scale = _live_scale(line, free).transpose(*batch, *summed, *free)
     scale = scale.reshape(scale.shape[: len(batch) + len(summed)] + (1,) * len(columns))
 
@@ -53,7 +53,7 @@ def dense(step: Step, x: Quantity, weights: np.ndarray, is_left: bool) -> Affine
 def convolution(step: Step, x: Quantity, weights: np.ndarray) -> Affine:
     image, kernel, result = step.params["dimension_numbers"]
     free, groups = (image[0], *image[2:]), step.params["feature_group_count"]
-    line, features = narrowed(x, free), weights.shape[kernel[0]]
+    line, features = _evened(narrowed(x, free), free), weights.shape[kernel[0]]
     scale = _live_scale(line, free).reshape(groups, -1)
     scale = np.repeat(scale, features // groups, axis=0).reshape(features, -1, *[1] * len(free[1:]))
 
@@ -76,10 +76,28 @@ def summed(x: Quantity, axes: Axes) -> Affine:
             integers, line.scale.squeeze(axes), np.broadcast_to(line.offset, shape).sum(axes)
         )
     free = tuple(axis for axis in constant_axes(line.scale) if axis not in axes)
+    line = _evened(line, free)
     multiply, folded = functools.partial(operations.weighted_sum, axes), _live_scale(line, free)
     per_result = functools.partial(np.squeeze, axis=axes)
     bits = max(listing.weight_bits, listing.bits + SPARE_BITS)
     return _product(line, free, multiply, np.ones_like(folded), folded, axes, per_result, bits)
+
+
+def _evened(x: Affine, free: Axes) -> Affine:
+    """`x`, with elements that have a few long steps, such as flags, stretched over more integers.
+
+    Weights are rounded with their elements' scales. Beside elements with many short steps, a flag
+    would otherwise take the whole range of the weights.
+    """
+    magnitudes = np.maximum(x.integers.high, -x.integers.low).max(free, keepdims=True)
+    bits, scale = np.frexp(magnitudes)[1], abs(_live_scale(x, free))
+    spare = bits.max() - bits
+    usual = np.where(spare <= SPARE_BITS, scale, 0).max() or np.inf
+    added = np.minimum(spare, np.frexp(scale / usual)[1])
+    factor = compact(2 ** np.where(added > SPARE_BITS, added, 0), added.ndim)
+    if (factor == 1).all():
+        return x
+    return Affine(x.integers.rescaled(factor), x.scale / factor, x.offset)
 
 
 def _live_scale(x: Affine, free: Axes) -> np.ndarray:

@@ -20,9 +20,8 @@ import numpy as np
 from jaxfhe.errors import UnsupportedOperationError
 from jaxfhe.lifting import clear_steps, locations, steps
 from jaxfhe.lifting.steps import Body, Step, Variable
-from jaxfhe.lifting.tabulation import ELEMENTWISE
 from jaxfhe.lifting.values import is_integer
-from jaxfhe.ml import links, moves, ranges, results, rules
+from jaxfhe.ml import links, moves, ranges, results, rules, tokens
 from jaxfhe.ml.arrays import Axes, column_names, pooled, real_array
 from jaxfhe.ml.codec import InputGrid
 from jaxfhe.ml.model import Model
@@ -73,8 +72,8 @@ def quantize(
     shape = expected.shape[1:]
     with clear_steps.on_cpu():
         body, varying = _simplified(body)
-        vocabulary = _vocabulary(body, varying)
-        if vocabulary and max(vocabulary, abs(floats).max()) > _MOST_TOKENS:
+        vocabularies = tokens.vocabularies(body, varying).reshape(floats.shape[1:])
+        if np.maximum(vocabularies, abs(floats).max(0) * (vocabularies > 0)).max() > _MOST_TOKENS:
             raise ValueError(f"The model reads tokens, which must be below {_MOST_TOKENS:,}.")
         (result,) = body.outputs
         assert result is not None
@@ -84,7 +83,7 @@ def quantize(
         body = steps.pruned(Body(body.inputs, body.steps, (link.source,))) if link else body
         *finer, coarsest = _groupings(floats)
         for axes in (*finer, coarsest):
-            grid = ranges.even_grid(floats, axes, bits, vocabulary)
+            grid = ranges.even_grid(floats, axes, bits, vocabularies)
             listing = Listing(bits, weight_bits)
             if x := _interpreted(body, listing, grid, floats, may_give_up=axes != coarsest):
                 break
@@ -195,24 +194,6 @@ def _simplified(body: Body) -> tuple[Body, set[Variable]]:
     if body.outputs[0] not in varying:
         raise ValueError("The function's result does not depend on its input.")
     return steps.pruned(Body(body.inputs, tuple(kept), body.outputs)), varying
-
-
-def _vocabulary(body: Body, varying: set[Variable]) -> int:
-    """The rows of the longest table that the input indexes, or that it is one-hot for; or 0."""
-    direct, longest = set(body.inputs), 0
-    for step in body.steps:
-        if direct.isdisjoint(step.inputs):
-            continue
-        if step.name == "gather" and step.inputs[0] not in varying:
-            axes = step.params["dimension_numbers"].start_index_map
-            longest = max(longest, *(step.inputs[0].aval.shape[axis] for axis in axes))
-        elif step.name == "eq" and all(
-            v.aval.shape != step.aval.shape for v in step.inputs if v in direct
-        ):
-            longest = max(longest, *step.aval.shape)
-        elif step.name in ELEMENTWISE or step.name in rules.MOVES:
-            direct.update(step.outputs)
-    return longest
 
 
 def _groupings(samples: np.ndarray) -> list[Axes]:

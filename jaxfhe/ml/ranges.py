@@ -116,11 +116,12 @@ def _clipping(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     return second - 2 * values * first + values**2 * total
 
 
-def even_grid(samples: np.ndarray, axes: Axes, bits: int, vocabulary: int = 0) -> InputGrid:
+def even_grid(samples: np.ndarray, axes: Axes, bits: int, vocabularies: Any = 0) -> InputGrid:
     """Evenly spaced inputs. Whole numbers stay exact where there are integers enough for that.
 
     Args:
-        vocabulary: If not 0, whole numbers are tokens. They all stay exact, up to at least this.
+        vocabularies: Where this is not 0, whole numbers are tokens. They all stay exact, up to at
+            least this, and one power of two of steps lies between any token and the next.
     """
     top, rank = 2**bits - 1, samples.ndim - 1
     low, high = usual_range(samples, axes, bits)
@@ -132,12 +133,15 @@ def even_grid(samples: np.ndarray, axes: Axes, bits: int, vocabulary: int = 0) -
         np.minimum(high + room * is_open[1], high.max()),
     )
     is_whole = pooled(np.all, samples == np.rint(samples), axes)
-    if vocabulary:
-        low = np.where(is_whole, min(samples.min(), 0) // 1, low)
-        high = np.where(is_whole, np.maximum(pooled(np.max, samples, axes), vocabulary - 1), high)
+    rows = pooled(np.max, np.broadcast_to(vocabularies, samples[:1].shape), axes)
+    is_token = is_whole & (rows > 0)
+    low = np.where(is_token, np.min(pooled(np.min, samples, axes), initial=0, where=is_token), low)
+    high = np.where(is_token, np.maximum(pooled(np.max, samples, axes), rows - 1), high)
     low, high = np.where(is_whole, np.floor(low), low), np.where(is_whole, np.ceil(high), high)
     span = high - low
-    exact = span if vocabulary else np.where(span <= top, top // np.maximum(span, 1) * span, top)
+    exact = np.where(span <= top, top // np.maximum(span, 1) * span, top)
+    spare = bits - int(np.max(span, initial=0, where=is_token)).bit_length()
+    exact = np.where(is_token, span * 2 ** max(spare, 0), exact)
     tops = np.where(is_whole, exact, top * (span > 0)).astype(np.int64)
     knots = np.stack(np.broadcast_arrays(compact(low, rank), compact(high, rank)), -1)
     return InputGrid(samples.shape[1:], compact(tops, rank), knots)

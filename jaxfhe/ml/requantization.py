@@ -233,7 +233,8 @@ def _rounded_index(x: Quantity, own: Axes) -> tuple[Tensor, np.ndarray]:
     # A pole or a steep rise, where few samples are or none, must not take the range of the result.
     nearest = ranges.nearest(samples, points).clip(0, len(points) - 1)
     least, most = ranges.usual_range(np.take_along_axis(values, nearest, 0), own, bits)
-    limits = least - (most - least) / 2, most + (most - least) / 2
+    room = np.ceil((most - least) / 2) if are_whole(values) else (most - least) / 2
+    limits = least - room, most + room
     wanted = ranges.best_range(samples, points, values.clip(*limits), 2**bits - 1)
     index = _on_grid(Affine.exactly(x.integers), _Interval(*wanted), bits)
     return index.integers, ranges.finite(x.at(index.at(places))).clip(*limits)

@@ -20,6 +20,7 @@ from jaxfhe.ml import moves, operations, products
 from jaxfhe.ml.arrays import Axes, are_whole, compact
 from jaxfhe.ml.moves import Operand
 from jaxfhe.ml.requantization import comparable, narrowed, stored
+from jaxfhe.ml.tensors import Tensor
 from jaxfhe.ml.values import Affine, Clamped, Curve, Quantity, Scaled
 
 MOVES: dict[str, slice] = {
@@ -230,25 +231,29 @@ def _embedding(step: Step, table: Operand, index: Operand) -> Quantity:
     numbers, sizes = step.params["dimension_numbers"], step.params["slice_sizes"]
     if isinstance(table, Quantity) or not isinstance(index, Quantity):
         raise refusal(step, "Only a constant table can be read at an index that is computed.")
-    line = index if isinstance(index, Affine) else narrowed(index)
-    if (line.scale != 1).any() or not are_whole(line.offset):
-        raise refusal(step, "Its index must be an integer input, or the result of `argmax`.")
-    listing, floats = line.integers.listing, _weights(step, table)
+    places = _places(step, index)
+    listing, floats = places.listing, _weights(step, table)
     axes = tuple(numbers.start_index_map)
     entries, scale, offset = stored(floats[None], axes, listing.top, listing.most_exact)
     gather = functools.partial(
         lax.gather, dimension_numbers=numbers, slice_sizes=sizes, mode="clip"
     )
     read = functools.partial(operations.each, functools.partial(operations.swapped, gather))
-    places, first = (
-        line.integers.rescaled(bias=line.offset),
-        np.zeros_like(line.integers.samples[:1]),
-    )
-    function = functools.partial(read, entries[0])
+    function, first = functools.partial(read, entries[0]), np.zeros_like(places.samples[:1])
     integers = places.then(function, function(places.samples), (0, entries.max()))
     with jax.enable_x64(True):
         scale, offset = (read(np.broadcast_to(x, floats.shape), first)[0] for x in (scale, offset))
     return Affine(integers, scale, offset)
+
+
+def _places(step: Step, index: Quantity) -> Tensor:
+    """The integers that an index stands for. As an input, a token may have low bits to drop."""
+    line = index if isinstance(index, Affine) else narrowed(index)
+    shift = max(1 - int(np.frexp(line.scale)[1].min()), 0)
+    is_whole = are_whole(line.offset) and are_whole(line.at(line.integers.samples))
+    if (line.scale != 0.5**shift).any() or not is_whole:
+        raise refusal(step, "Its index must be an integer input, or the result of `argmax`.")
+    return line.integers.rescaled(shift=shift).rescaled(bias=line.offset)
 
 
 _PRIMITIVES: dict[Callable[..., Quantity], str] = {

@@ -244,6 +244,40 @@ def test_argmax_runs_encrypted():
     assert_runs_encrypted(quantize(lambda x: (x @ A + BIAS).argmax(1), ROWS), ROWS[:9])
 
 
+CATEGORIES = np.c_[TOKENS[:, 0] % 6, TOKENS[:, 1] % 2, ROWS[:, 2:]].astype(np.float32)
+
+
+def beside_the_rest(made):
+    return lambda x: jnp.c_[made(x), x] @ weights(made(x[:1]).shape[1] + 6, 3)
+
+
+@pytest.mark.parametrize(("bits", "most"), [(8, 0.02), (12, 0.002), exhaustive(16, 0.002)])
+@pytest.mark.parametrize(
+    "f",
+    [
+        beside_the_rest(lambda x: jnp.asarray(A)[x[:, 0].astype(np.int32)]),
+        beside_the_rest(lambda x: nn.one_hot(x[:, 0].astype(np.int32), 6)),
+        beside_the_rest(lambda x: (x[:, :1] > 2.5).astype(np.float32)),
+        lambda x: jnp.c_[jnp.asarray(TABLE)[x[:, 0].astype(np.int32)], x[:, 1:]] @ weights(11, 3),
+        lambda x: (x[:, 0] > 2.5) + 3 * x[:, 2],
+    ],
+    ids=["embedding", "one-hot", "threshold", "long table", "sum"],
+)
+def test_flags_and_tokens_leave_the_other_features_their_bits(f, bits, most):
+    model = quantize(f, CATEGORIES, bits=bits)
+    assert error(model, CATEGORIES, f(CATEGORIES)) < most
+    if bits == 8:
+        assert_runs_encrypted(model, CATEGORIES[:2])
+
+
+def test_short_integer_tokens_are_exact_indices():
+    tokens = np.c_[TOKENS[:, 0] % 6 - 2, TOKENS[:, 1] % 3]
+    model = quantize(lambda t: jnp.take(np.arange(40, 46), t, mode="clip"), tokens)
+    np.testing.assert_array_equal(decoded(model, tokens), 40 + tokens.clip(0))
+    summed = quantize(lambda t: jnp.arange(40, 50)[t[:, 0] + t[:, 1] + 2], tokens)
+    np.testing.assert_array_equal(decoded(summed, tokens), 42 + tokens.sum(1))
+
+
 def test_a_token_that_the_samples_lack_still_works():
     model = quantize(lambda t: jnp.asarray(TABLE)[t], TOKENS % 5, bits=6)
     np.testing.assert_allclose(decoded(model, [[299, 0, 77]])[0], TABLE[[299, 0, 77]], atol=0.02)
