@@ -18,7 +18,7 @@ import time
 import unicodedata
 from pathlib import Path
 
-import charset_normalizer
+import ftfy
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,7 +27,6 @@ from tqdm import tqdm
 import jaxfhe
 
 COLUMNS = "department", "age", "salary"
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # those that spreadsheets save in
 PAGE_ROWS = 1024
 
 # 1234, or 1,234.00 and its kin. But 1,234 is not here, since its mark may be a decimal one.
@@ -48,35 +47,38 @@ def query(table, least_age, departments):
     return members.sum(0), jnp.where(members, table["salary"].astype(int)[:, None], 0).sum(0)
 
 
-def read_table(path, encodings=ENCODINGS, thousands=""):
+def read_table(path, encoding=None, thousands=""):
     """The three columns of a CSV file, as lists."""
-    text = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=encodings).best()
-    if text is None:
-        raise TableError(f"It is not text in {' or '.join(encodings)}. Name its --encoding.")
-    reader, header = below_header(unicodedata.normalize("NFC", str(text)))
+    data = path.read_bytes()
+    try:
+        text, used = (data.decode(encoding), None) if encoding else ftfy.guess_bytes(data)
+    except (UnicodeError, LookupError) as error:
+        raise TableError(f"It cannot be decoded ({error}). Name its --encoding.") from None
+    if used and not used.startswith("utf"):
+        print(f"Read as {used.removeprefix('sloppy-')}. If names look wrong, give the --encoding.")
+    lines = io.StringIO(unicodedata.normalize("NFC", text.removeprefix("\ufeff")), newline="")
+    header, delimiter, above = find_header(lines)
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     table = {name: [] for name in COLUMNS}
+    start = above + 1
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
-            if not any(cells):
-                continue
-            if any(cells[len(header) :]):
-                raise TableError("It has more cells than the header. Put quotes around commas.")
-            for name, column in table.items():
-                if not (cell := dict(zip(header, cells)).get(name)):
-                    raise TableError(f"It has no {name}. Fill that in, or remove the row.")
-                column.append(cell if name == "department" else number(name, cell, thousands))
-    except (TableError, csv.Error) as error:
-        raise TableError(f"Line {reader.line_num}: {error}") from None
+            for name, cell in named_cells(row, header, delimiter).items():
+                table[name].append(cell if name == "department" else number(name, cell, thousands))
+            start = above + reader.line_num + 1
+    except TableError as error:
+        raise TableError(f"Line {start}: {error}") from None
+    except csv.Error as error:
+        raise TableError(f"Line {start}: A quote is misplaced or never closed ({error}).") from None
     if not table["age"]:
         raise TableError("It has no rows below its header.")
     return table
 
 
-def below_header(text):
-    """A reader of the rows that follow the first one to name all the columns, and that row."""
+def find_header(lines):
+    """Reads up to the first row that names all the columns. Gives it, its delimiter and line."""
     for delimiter in ",;\t|":
-        lines = io.StringIO(text, newline="")
+        lines.seek(0)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         for row in reader:
             header = [cell.strip().casefold() for cell in row]
@@ -85,8 +87,25 @@ def below_header(text):
                     raise TableError(f"Two columns are called {twice[0]}. Rename one.")
                 while not header[-1]:
                     header.pop()
-                return reader, header
+                return header, delimiter, reader.line_num
     raise TableError(f"No row names the columns {', '.join(COLUMNS)}.")
+
+
+def named_cells(row, header, delimiter):
+    """The text in each of the columns; nothing for an empty row."""
+    cells = [cell.strip() for cell in row]
+    if not any(cells):
+        return {}
+    if any(cells[len(header) :]):
+        raise TableError("It has more cells than the header. Put quotes around commas.")
+    for line in (line for cell in row for line in cell.splitlines()[1:]):
+        inner = dict(zip(header, line.split(delimiter)))
+        if all(inner.get(name, "").strip().isdecimal() for name in COLUMNS[1:]):
+            raise TableError("A quote makes the next rows part of one cell. Remove or double it.")
+    named = {name: dict(zip(header, cells)).get(name) for name in COLUMNS}
+    if missing := [name for name in COLUMNS if not named[name]]:
+        raise TableError(f"It has no {missing[0]}. Fill that in, or remove the row.")
+    return named
 
 
 def number(name, cell, thousands):
@@ -162,7 +181,7 @@ if __name__ == "__main__":
     )
     parser.add_argument("file", nargs="?", type=Path, help="CSV, with a header")
     parser.add_argument("--least-age", type=int, default=40, choices=range(256), metavar="YEARS")
-    parser.add_argument("--encoding", help="by default UTF-8, UTF-16 or Windows-1252")
+    parser.add_argument("--encoding", help="by default UTF-8, UTF-16, Windows-1252 or Mac Roman")
     parser.add_argument("--thousands", default="", choices=[",", "."], help="the file's separator")
     parser.add_argument("--rows", type=int, default=16, help="in each page of a made-up table")
     parser.add_argument("--pages", type=int, default=2, help="of a made-up table")
@@ -173,8 +192,7 @@ if __name__ == "__main__":
         parser.error("--rows and --pages must be at least 1")
     if options.file:
         try:
-            encodings = [options.encoding] if options.encoding else ENCODINGS
-            staff, rows = read_table(options.file, encodings, options.thousands), PAGE_ROWS
+            staff, rows = read_table(options.file, options.encoding, options.thousands), PAGE_ROWS
         except (TableError, OSError, csv.Error) as error:
             raise SystemExit(f"error: {options.file}: {error}") from None
     else:

@@ -35,6 +35,8 @@ def test_it_answers_from_the_stored_file(tmp_path, monkeypatch, capsys):
         (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
         (CLEAN.replace(",", "\t"), "utf-16"),
         (CLEAN.replace(",", ";").replace("45000", "45.000,00"), "cp1252"),
+        (CLEAN.replace("\n", "\r"), "mac-roman"),
+        (CLEAN.replace("salary", "salary,note").replace("1200", '1200,"a, b,\nc, d, e"'), "utf-8"),
         ("Staff, 2026\n\n" + CLEAN.replace("\n", ",,\n") + ",,,,\n", "utf-8"),
         (CLEAN.replace("age,salary", " Age , SALARY").replace("1200", '"1,200.00"'), "utf-8"),
     ],
@@ -51,6 +53,8 @@ def test_a_spreadsheets_file_gives_the_clean_table(example, tmp_path, text, enco
         ("1200", "-1200", "not a whole number"),
         ("1200", "1,200", "Line 2: It has more cells"),
         ("NA,39", "Total,", "Line 3: It has no age"),
+        ("NA,39", '"NA,39', "Line 3: A quote is misplaced or never closed"),
+        ("y\nBüro,41,1200\nNA,39,3000", 'y,note\nBüro,41,1200,"\nNA,39,3000,"', "Line 2: A quote"),
         ("salary", "pay", "No row names the columns"),
         ("salary", "salary,age", "Two columns are called age"),
     ],
@@ -58,6 +62,22 @@ def test_a_spreadsheets_file_gives_the_clean_table(example, tmp_path, text, enco
 def test_what_would_need_a_guess_is_refused(example, tmp_path, old, new, cause):
     with pytest.raises(example["TableError"], match=cause):
         example["read_table"](saved(tmp_path, CLEAN.replace(old, new)))
+
+
+@pytest.mark.parametrize("name", ["€", "مبيعات"])
+def test_valid_utf_8_is_never_taken_for_another_encoding(example, tmp_path, name):
+    assert (
+        example["read_table"](saved(tmp_path, CLEAN.replace("Büro", name)))["department"][0] == name
+    )
+
+
+def test_a_guessed_encoding_is_announced_and_can_be_named(example, tmp_path, capsys):
+    path = saved(tmp_path, CLEAN.replace("Büro", "Продажи"), "cp1251")
+    example["read_table"](path)
+    assert "Read as windows-1252" in capsys.readouterr().out
+    assert example["read_table"](path, "cp1251")["department"][0] == "Продажи"
+    with pytest.raises(example["TableError"], match="Name its --encoding"):
+        example["read_table"](path, "utf-8-sig")
 
 
 def test_the_separator_of_thousands_can_be_named(example, tmp_path):
