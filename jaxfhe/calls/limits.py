@@ -158,7 +158,7 @@ class Fitted:
                     'Under optimize_for("reproducibility") a program is never cut into tiles.'
                     if self.plan.setting.is_reproducible
                     else "No tiles were found that are small enough. Some steps take an axis "
-                    "whole, such as a sort along it."
+                    "whole, such as a sort along it or a diagonal."
                 )
                 raise OutOfMemoryError(
                     f"This call needs about {needed:,} bytes on each device, but {most}: {sizes}, "

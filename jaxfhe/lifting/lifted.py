@@ -20,6 +20,7 @@ from jaxfhe.lifting import effects, rules, steps, taint  # noqa: F401 (importing
 from jaxfhe.lifting.interpreter import Interpreter
 from jaxfhe.lifting.regions import Slot
 from jaxfhe.lifting.tiling.fitting import Fitter
+from jaxfhe.lifting.tiling.moves import with_moves_first
 from jaxfhe.lifting.values import ClearValue, Value, bounds_of_width, integer, opened
 
 
@@ -85,8 +86,15 @@ class Lifted(Program):
         inputs = list(map(Slot.for_operand, operands, self.body.inputs))
         outputs = list(map(Slot.for_operand, self.result_types(operands), self.body.outputs))
         with without_mesh(), jax.enable_x64(self.x64), jax.disable_jit(False):
-            fitter = Fitter(whole.setting, budget.sizes, budget.streams, budget.is_optional)
-            return fitter.plan(self.body, inputs, outputs, budget.room, whole, is_call=True)
+
+            def attempt(body: steps.Body, untiled: Plan | None) -> Plan | None:
+                fitter = Fitter(whole.setting, budget.sizes, budget.streams, budget.is_optional)
+                return fitter.plan(body, inputs, outputs, budget.room, untiled, is_call=True)
+
+            if (found := attempt(self.body, whole)) or budget.is_optional:
+                return found
+            other = with_moves_first(self.body, inputs)
+            return None if other is self.body else attempt(other, None)
 
     def batched(
         self, operands: Sequence[Any], mapped: Sequence[bool]

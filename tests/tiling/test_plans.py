@@ -172,6 +172,30 @@ def test_lines_are_named_dearest_first(limit):
     assert sum(seconds) == pytest.approx(cost.seconds, rel=0.01)
 
 
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda m: m[1:, 1:],
+        lambda m: m[::-2, ::-2],
+        lambda m: m.at[np.arange(len(m)), np.arange(len(m))].set(False),
+    ],
+    ids=["slice", "reversal", "diagonal set"],
+)
+def test_a_broadcast_is_not_held_whole_when_it_is_rearranged(move):
+    def f(x):
+        return move(x[:, None] == x).any(1)
+
+    x = abstract(card(), (1000,), "uint8")
+    whole, cut = (jaxfhe.cost(jaxfhe.lift(f, memory_bytes=n * GB), card(), x) for n in (999, 4))
+    assert cut.fits and cut.bootstraps <= 1.1 * whole.bootstraps and whole.peak_bytes > 16 * GB
+
+
+def test_a_broadcast_that_meets_its_transpose_is_computed_twice():
+    lifted = jaxfhe.lift(lambda x: ((m := x[:, None] < x) | m.T).all(1), memory_bytes=4 * GB)
+    with pytest.warns(UserWarning, match="repeats some work"):
+        assert jaxfhe.cost(lifted, card(), abstract(card(), (1000,), "uint8")).fits
+
+
 def test_arguments_that_do_not_fit_are_refused_before_any_work():
     client, server = jaxfhe.simulation_keys()
     x = client.encrypt(np.zeros(20_000, np.uint8))

@@ -26,6 +26,10 @@ def join(a, b):
     return (a[:, None] == b).any(1)
 
 
+def others(a):
+    return jnp.fill_diagonal(a[:, None] == a, False, inplace=False).any(1)
+
+
 def running_total(a, b):
     def turn(state, row):
         total, count, unused = state
@@ -61,6 +65,7 @@ PROGRAMS = {
     "product": (jnp.matmul, draw(i8, 5, 3), InClear(draw(i8, 3, 2))),
     "ties in argmax": (first_greatest, draw(u8, 13), draw(u8, 1, 13)[0]),
     "neighbours": (lambda x: (x[2:] > x[:-2]).sum(), draw(u8, 19)),
+    "reversed part": (lambda a: (a[:, None] < a)[:1:-1, -2::-2].sum(1), draw(u8, 13)),
     "scan": (running_total, draw(u8, 70, 2), draw(u8, 2)),
 }
 MORE_PROGRAMS = {
@@ -69,6 +74,10 @@ MORE_PROGRAMS = {
     "padded windows": (windows, draw(i8, 21) | i8(-128)),
     "sum far from zero": (lambda x: (((x * x) >> 6).astype(np.int32) - 1000).sum(), draw(u8, 23)),
     "common bits": (lambda x: lax.reduce_and((x * x) >> 5 | i8(-128), (0,)), draw(i8, 17)),
+    "shifted both ways": (lambda a: (a[:, None] < a)[1:, 2:].sum(1), draw(u8, 12)),
+    "with its transpose": (lambda a: ((m := a[:, None] < a - 9) | m.T).sum(1), draw(u8, 12)),
+    "no self-matches": (others, draw(u8, 12) & 7),
+    "reversed choice": (lambda a: jnp.where(a[:, None] < a, a, 3)[::-1, ::-1].max(1), draw(u8, 12)),
     "self join": (lambda a: (a[:, None] < a).sum(), draw(u8, 9)),
     "both axes": (lambda a, b: (join(a, b), join(b, a)), draw(u8, 10) & 7, draw(u8, 9) & 7),
     "sum that wraps": (lambda a, b: jnp.dot(a, b), draw(i8, 17), draw(i8, 1, 17)[0]),

@@ -8,4 +8,5 @@ axis of one array is an axis of another, and that a reduction can be done in par
 3. `sizing` chooses the size of a loop's tiles.
 4. `divisions` finds what must run before and after a loop, and puts the three plans together.
 5. `fitting` chooses among the loops, and fits the other two parts in the same way.
+6. If that finds no plan, `moves` rewrites the body so that more of it can be cut.
 """

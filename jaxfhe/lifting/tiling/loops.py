@@ -96,6 +96,8 @@ class Loop:
         inside: dict[Step, Split] = {}
         made: dict[Variable, int | None] = {}  # None for what is known only after the loop
         for step in self._survey.body.steps:
+            if self._survey.is_free(step) and made.keys().isdisjoint(step.inputs):
+                continue  # Each reader gets it cut in its own way.
             split = chosen.get(step)
             is_late = any(
                 v in made and (axis is None or reach or axis != made[v])

@@ -1,0 +1,130 @@
+"""Rearranging the operands of a broadcast, in place of its result.
+
+With `m = a[:, None] == b`, a tile of `m[::-1, ::-1]` or of `m & m.T` is made of elements from
+other tiles of `m`, so no loop can hold both steps. But `m[::-1, ::-1]` is also
+`a[::-1, None] == b[::-1]`, which can be cut along either axis. If `m` has other readers too, that
+repeats its work, so it is the last thing that the tiler tries.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jaxfhe.lifting import steps
+from jaxfhe.lifting.regions import Slots
+from jaxfhe.lifting.steps import Body, Step, Variable
+from jaxfhe.lifting.tabulation import ELEMENTWISE
+
+
+def with_moves_first(body: Body, inputs: Slots) -> Body:
+    """An equal body in which nothing rearranges the result of a broadcast; or `body` itself."""
+    writer, renamed = _Writer(), dict[Any, Variable]()
+    secret = {v for v, slot in zip(body.inputs, inputs, strict=True) if slot and slot.is_secret}
+    for given in body.steps:
+        if not secret.isdisjoint(given.inputs):
+            secret.update(given.outputs)
+        step = dataclasses.replace(given, inputs=tuple(renamed.get(v, v) for v in given.inputs))
+        is_open = step.inputs and step.inputs[0] in writer.spread and given.inputs[0] in secret
+        with step.in_its_line():
+            if is_open and step.name in ("rev", "slice", "transpose"):
+                renamed[step.outputs[0]] = writer.moved(step)
+            elif is_open and _only_sets(step) and secret.isdisjoint(given.inputs[1:]):
+                renamed[step.outputs[0]] = writer.traced(_selected, step, *step.inputs)
+            else:
+                writer.add(step)
+    outputs = tuple(renamed.get(v, v) for v in body.outputs)
+    return steps.pruned(Body(body.inputs, tuple(writer.steps), outputs)) if renamed else body
+
+
+class _Writer:
+    """The steps of the new body.
+
+    Attributes:
+        spread: The results of broadcasts, and of elementwise steps that read those.
+    """
+
+    def __init__(self) -> None:
+        self.steps: list[Step] = []
+        self.spread: set[Variable] = set()
+
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+        if step.name == "broadcast_in_dim" or step.name in ELEMENTWISE:
+            sizes = (v.aval.size for v in step.inputs)
+            if any(1 < n < step.aval.size for n in sizes) or self.spread.intersection(step.inputs):
+                self.spread.update(step.outputs)
+
+    def traced(self, function: Callable[..., Any], step: Step, *operands: Variable) -> Variable:
+        """Adds the steps of `function(step, *operands)`."""
+        avals = [jax.core.ShapedArray(v.aval.shape, v.aval.dtype) for v in operands]
+        body = steps.trace(lambda *arrays: [function(step, *arrays)], avals)
+        given: dict[Any, Any] = dict(zip(body.inputs, operands, strict=True))
+        for own in body.steps:
+            self.add(dataclasses.replace(own, inputs=tuple(given.get(v, v) for v in own.inputs)))
+        (result,) = body.outputs
+        assert result is not None
+        return given.get(result, result)
+
+    def moved(self, move: Step) -> Variable:
+        """Adds the steps that lead to the move's operand once more, on moved operands."""
+        wanted, chain = {move.inputs[0]}, list[Step]()
+        for step in reversed(self.steps):
+            if any(v in wanted and v in self.spread for v in step.outputs):
+                chain.append(step)
+                wanted.update(step.inputs if step.name in ELEMENTWISE else ())
+
+        made: dict[Variable, Variable] = {}
+        for step in reversed(chain):
+            if step.name == "broadcast_in_dim":
+                function = functools.partial(_moved_broadcast, step)
+                made[step.outputs[0]] = self.traced(function, move, *step.inputs)
+                continue
+            for variable in (v for v in step.inputs if v not in made):
+                made[variable] = self.traced(_moved, move, variable)
+            operands = tuple(made[variable] for variable in step.inputs)
+            shape = jnp.broadcast_shapes(*(variable.aval.shape for variable in operands))
+            result = Variable(jax.core.ShapedArray(shape, step.aval.dtype, step.aval.weak_type))
+            self.add(dataclasses.replace(step, inputs=operands, outputs=(result,)))
+            made[step.outputs[0]] = result
+        return made[move.inputs[0]]
+
+
+def _moved(move: Step, array: Any) -> Any:
+    """Applies a move to an array that broadcasts to its operand."""
+    if not array.ndim:
+        return array
+    if move.name == "rev":
+        return lax.rev(array, [axis for axis in move.params["dimensions"] if array.shape[axis] > 1])
+    if move.name == "transpose":
+        return lax.transpose(array, move.params["permutation"])
+    strides = move.params["strides"] or [1] * array.ndim
+    parts = zip(move.params["start_indices"], move.params["limit_indices"], strides)
+    wholes = zip(array.shape, move.inputs[0].aval.shape, strict=True)
+    kept = [part if own == whole else (0, 1, 1) for part, (own, whole) in zip(parts, wholes)]
+    return lax.slice(array, *zip(*kept))
+
+
+def _moved_broadcast(broadcast: Step, move: Step, array: Any) -> Any:
+    shape, axes = broadcast.aval.shape, broadcast.params["broadcast_dimensions"]
+    lengths = dict(zip(axes, array.shape, strict=True))
+    thin = lax.broadcast_in_dim(array, [lengths.get(a, 1) for a in range(len(shape))], axes)
+    whole = jax.eval_shape(functools.partial(_moved, move), jax.ShapeDtypeStruct(shape, bool))
+    return jnp.broadcast_to(_moved(move, thin), whole.shape)
+
+
+def _only_sets(step: Step) -> bool:
+    return step.name == "scatter" and not step.bodies
+
+
+def _selected(scatter: Step, array: Any, indices: Any, updates: Any) -> Any:
+    """A scatter of clear updates at clear indices, as an elementwise choice."""
+    (is_set,) = scatter.bind(jnp.zeros(array.shape, bool), indices, jnp.ones(updates.shape, bool))
+    (placed,) = scatter.bind(jnp.zeros(array.shape, array.dtype), indices, updates)
+    return lax.select(is_set, placed, array)
