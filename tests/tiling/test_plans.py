@@ -196,6 +196,12 @@ def test_a_broadcast_that_meets_its_transpose_is_computed_twice():
         assert jaxfhe.cost(lifted, card(), abstract(card(), (1000,), "uint8")).fits
 
 
+def test_by_the_h100s_times_a_packed_table_keeps_nine_tenths_of_the_rate():
+    columns = [abstract(card(), (100_000,), dtype, packed=True) for dtype in ("uint6", "uint8")]
+    cost = jaxfhe.cost(jaxfhe.lift(query), card(), *columns)
+    assert cost.bootstraps * card()._evaluation.time_model.row_seconds > 0.9 * cost.seconds
+
+
 def test_arguments_that_do_not_fit_are_refused_before_any_work():
     client, server = jaxfhe.simulation_keys()
     x = client.encrypt(np.zeros(20_000, np.uint8))

@@ -21,6 +21,10 @@ from jaxfhe.lifting.tiling.loops import Turn
 _BUSY_TO_IDLE = 32
 _LEAST_LEVELS = 16
 
+# Unpacking takes a tenth longer than other rotations, so a tile of stored data must idle less to
+# keep nine tenths of the device's rate.
+_STORED_TILE_FACTOR = 2
+
 TOLERATED = 0.05
 """A loop is good enough if it adds at most this share to the bootstraps of its steps."""
 
@@ -90,6 +94,8 @@ class Sizer:
             return None
         half, untiled = -(-self._length // 2), self._whole(self._length).price.bootstraps
         wanted = tile_work(self._whole(1)) * self._length / max(untiled, 1)
+        if any(slot.type.form for slot in self._tile(1).inputs):
+            wanted *= _STORED_TILE_FACTOR
         best = self._of_size(self._most_that_fits(min(_rounded(wanted), half)), untiled)
         # Larger tiles repeat less of the work that does not depend on the tile.
         while best and not best.is_good and best.size < half:
