@@ -130,13 +130,15 @@ class BlindRotation final : public PhasedRotation {
       }
     }
     const auto multiply_leaf = [&](Range leaf) {
+      KeyPrefetcher prefetch = worker.prefetcher;  // A copy can stay in registers.
       for (int64_t point = leaf.begin; point < leaf.end; point++) {
         const int64_t turn = reverse_bits(point, fft_.points());
         for (int64_t row = 0; row < rows_; row++) {
           const auto weight = [&](int64_t u) { return monomials.at(row * patterns + u, turn); };
-          multiply_by_bundle<P>(spectra_, row, point, key.skip(point), patterns, weight);
+          multiply_by_bundle<P>(spectra_, row, point, key.skip(point), patterns, weight, prefetch);
         }
       }
+      worker.prefetcher = prefetch;
     };
     fft_.round_trip(spectra_, share, multiply_leaf, worker.prefetcher);
   }
@@ -152,14 +154,17 @@ class BlindRotation final : public PhasedRotation {
                 size_ * sizeof(uint32_t));
   }
 
-  // Half of the butterflies fetch half of the key, so a share decides only where they start.
+  // Half of the calls fetch half of the key, so a share decides only where they start.
   KeyPrefetcher prefetcher(int64_t step, Share share) const {
     const double* own = step_key(step) + part_of(geometry_.step_words() / kKeyHalves, share).begin;
     // All of the rows share out fetching the next step's key.
     if (is_classical()) return {geometry_, own, geometry_.step_bytes(), rows_ * butterflies_};
-    // The cache cannot hold a whole step of this key, so it is fetched just ahead of its use.
-    constexpr int64_t kLeadBytes = 16384;
-    return {geometry_, own, kLeadBytes, butterflies_};
+    // The cache cannot hold a whole step of this key, so it is fetched just ahead of its use. The
+    // bundles take most of the time, and so make most of the calls. The lead must outlast what is
+    // left to the butterflies after the last bundle.
+    constexpr int64_t kLeadBytes = 32768 / kKeyHalves;
+    const int64_t ggsws = rows_ * fft_.points() * geometry_.levels * geometry_.patterns();
+    return {geometry_, own, kLeadBytes, butterflies_ + ggsws * prefetches_per_ggsw(P)};
   }
 
   // e_u: the sum of the mask elements that u selects, the first by its highest bit, rounded once.

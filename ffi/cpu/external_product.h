@@ -78,20 +78,32 @@ class Monomials {
   std::vector<Turn> turns_;
 };
 
+// So many times for each GGSW, multiply_by_bundle() calls the prefetcher.
+constexpr int prefetches_per_ggsw(int polynomials) {
+  return (polynomials * polynomials + KeyPrefetcher::kEntries - 1) / KeyPrefetcher::kEntries;
+}
+
 // The same for one of several rows and its bundle: the sum over patterns u of weight(u) GGSW_u,
 // where pattern 0 has weight 1. The bundle is summed in registers and never stored.
 template <int P, class Weight>
 JAXFHE_INLINE void multiply_by_bundle(const Spectra& spectra, int64_t row, int64_t point,
-                                      KeyReader key, int64_t patterns, Weight weight) {
+                                      KeyReader key, int64_t patterns, Weight weight,
+                                      KeyPrefetcher& prefetch) {
+  const auto next = [&](int entry) {
+    if (entry % KeyPrefetcher::kEntries == 0) prefetch();
+    return key.next();
+  };
   Complex sums[P] = {};
   for (int64_t first = row * P; first < spectra.inputs; first += spectra.outputs) {
     Complex bundle[P * P];
     JAXFHE_UNROLL
-    for (Complex& entry : bundle) entry = key.next();
+    for (int entry = 0; entry < P * P; entry++) bundle[entry] = next(entry);
     for (int64_t pattern = 1; pattern < patterns; pattern++) {
       const Complex monomial = weight(pattern);
       JAXFHE_UNROLL
-      for (Complex& entry : bundle) entry = multiply_add(monomial, key.next(), entry);
+      for (int entry = 0; entry < P * P; entry++) {
+        bundle[entry] = multiply_add(monomial, next(entry), bundle[entry]);
+      }
     }
     JAXFHE_UNROLL
     for (int entry = 0; entry < P * P; entry++) {

@@ -46,10 +46,14 @@ class KeyReader {
 };
 
 // Fetches one step's worth of key, from `lead_bytes` past the start of `step`, in `calls` even
-// portions. Called from each butterfly, it keeps the memory busy while the arithmetic is: the key
-// is far larger than any cache.
+// portions. Called from the innermost loops, it keeps the memory busy while the arithmetic is: the
+// key is far larger than any cache.
 class KeyPrefetcher {
  public:
+  // The entries that a call requests, whatever its portion. Two are about the portion of a single
+  // row with two levels. A loop over the exact portion would cost a batch more than it saved.
+  static constexpr int kEntries = 2;
+
   KeyPrefetcher() = default;
   KeyPrefetcher(const Geometry& geometry, const double* step, int64_t lead_bytes, int64_t calls)
       : next_(reinterpret_cast<uintptr_t>(step) + lead_bytes),
@@ -58,17 +62,16 @@ class KeyPrefetcher {
 
   JAXFHE_INLINE void operator()() {
     for (int half = 0; half < kKeyHalves; half++) {
-      for (int line = 0; line < kLines; line++) {
-        request_line(next_ + half * upper_offset_ + line * kLineBytes);
+      for (int entry = 0; entry < kEntries; entry++) {
+        request_line(next_ + half * upper_offset_ + entry * kLineBytes);
       }
     }
     next_ += stride_;
   }
 
  private:
-  // Two cache lines are about the portion of a single row with two levels. A loop over the exact
-  // portion would cost a batch more than it saved.
-  static constexpr int kLines = 2, kLineBytes = 64;
+  static constexpr int kLineBytes = 64;
+  static_assert(kKeyEntry * sizeof(double) == kLineBytes);
 
   uintptr_t next_ = 0;
   uintptr_t upper_offset_ = 0, stride_ = 0;
