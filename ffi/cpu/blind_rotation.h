@@ -114,10 +114,19 @@ class BlindRotation final : public PhasedRotation {
   void multiply(int64_t step, Share share, Worker& worker) {
     if (!is_classical()) return multiply_by_bundles(step, share, worker);
     const KeyReader key(geometry_, step_key(step));
-    const auto multiply_leaf = [key, spectra = spectra_](Range leaf) {
-      multiply_by_ggsw<P>(spectra, leaf, key.skip(leaf.begin));
+    if constexpr (kResiduesFit<P>) {
+      const auto multiply_leaf = [key, spectra = spectra_, &worker](const Leaf& leaf) {
+        multiply_residues<P>(spectra, leaf, key.skip(leaf.points.begin), worker.prefetcher);
+      };
+      if (geometry_.levels == 1) {
+        return fft_.round_trip<LastPass::kByProduct>(spectra_, share, multiply_leaf,
+                                                     worker.prefetcher);
+      }
+    }
+    const auto multiply_leaf = [key, spectra = spectra_](const Leaf& leaf) {
+      multiply_by_ggsw<P>(spectra, leaf.points, key.skip(leaf.points.begin));
     };
-    fft_.round_trip(spectra_, share, multiply_leaf, worker.prefetcher);
+    fft_.round_trip<LastPass::kByFft>(spectra_, share, multiply_leaf, worker.prefetcher);
   }
 
   void multiply_by_bundles(int64_t step, Share share, Worker& worker) {
@@ -129,9 +138,9 @@ class BlindRotation final : public PhasedRotation {
         monomials.set(row * patterns + pattern, exponent(step, row, pattern));
       }
     }
-    const auto multiply_leaf = [&](Range leaf) {
+    const auto multiply_leaf = [&](const Leaf& leaf) {
       KeyPrefetcher prefetch = worker.prefetcher;  // A copy can stay in registers.
-      for (int64_t point = leaf.begin; point < leaf.end; point++) {
+      for (int64_t point = leaf.points.begin; point < leaf.points.end; point++) {
         const int64_t turn = reverse_bits(point, fft_.points());
         for (int64_t row = 0; row < rows_; row++) {
           const auto weight = [&](int64_t u) { return monomials.at(row * patterns + u, turn); };
@@ -140,7 +149,7 @@ class BlindRotation final : public PhasedRotation {
       }
       worker.prefetcher = prefetch;
     };
-    fft_.round_trip(spectra_, share, multiply_leaf, worker.prefetcher);
+    fft_.round_trip<LastPass::kByFft>(spectra_, share, multiply_leaf, worker.prefetcher);
   }
 
   // Takes the product in spectrum `slot` back to accumulator `index`.

@@ -42,6 +42,51 @@ JAXFHE_INLINE void multiply_by_ggsw(Spectra spectra, Range points, KeyReader key
   }
 }
 
+// Whether the last residues of P spectra leave half of the registers for twiddles, key and sums.
+template <int P>
+constexpr bool kResiduesFit = 2 * kLastRadix * P <= kRegisters / 2;
+
+// The same for a leaf of a single level, with the last pass on either side done in registers.
+template <int P>
+JAXFHE_INLINE void multiply_residues(Spectra spectra, Leaf leaf, KeyReader key,
+                                     KeyPrefetcher& prefetcher) {
+  constexpr int R = kLastRadix;
+  KeyPrefetcher prefetch = prefetcher;  // A copy can stay in registers.
+  const Complex* twiddles = leaf.twiddles;
+  for (int64_t point = leaf.points.begin; point < leaf.points.end; point += R, twiddles += R - 1) {
+    Complex x[P][R];
+    JAXFHE_UNROLL
+    for (int r = 0; r < P; r++) {
+      prefetch();
+      JAXFHE_UNROLL
+      for (int j = 0; j < R; j++) x[r][j] = fetch(spectra[r][point + j]);
+      evaluate(x[r], twiddles);
+    }
+    JAXFHE_UNROLL
+    for (int j = 0; j < R; j++) {
+      const int own = reverse_bits(j, R);  // The key is in the order that split() would leave.
+      Complex sums[P];
+      JAXFHE_UNROLL
+      for (Complex& sum : sums) sum = x[0][own] * key.next();
+      JAXFHE_UNROLL
+      for (int r = 1; r < P; r++) {
+        JAXFHE_UNROLL
+        for (Complex& sum : sums) sum = multiply_add(x[r][own], key.next(), sum);
+      }
+      JAXFHE_UNROLL
+      for (int c = 0; c < P; c++) assign(x[c][own], sums[c]);
+    }
+    JAXFHE_UNROLL
+    for (int c = 0; c < P; c++) {
+      prefetch();
+      inverse_dft(x[c]);
+      JAXFHE_UNROLL
+      for (int j = 0; j < R; j++) assign(spectra[c][point + j], untwist(x[c][j], j, twiddles));
+    }
+  }
+  prefetcher = prefetch;
+}
+
 // The spectra of the monomials X^e_u that weigh a multi-bit step's GGSWs, for each row.
 //
 // From one point to another a monomial turns all its lanes by one angle, so a table of

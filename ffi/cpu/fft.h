@@ -29,6 +29,18 @@ struct Spectra {
   Complex* operator[](int64_t index) const { return data + index * stride; }
 };
 
+// The innermost pass splits residues of this many points into single ones.
+constexpr int kLastRadix = 4;
+
+// Who runs that pass, forward and back. A product can keep its points in registers meanwhile.
+enum class LastPass { kByFft, kByProduct };
+
+// Adjacent points of all the spectra, which are ready for a product.
+struct Leaf {
+  Range points;
+  const Complex* twiddles;  // of the last pass: kLastRadix - 1 for each residue
+};
+
 // A product of polynomials is begin() on each input, one round_trip(), and finish() on each output.
 class Fft {
  public:
@@ -87,16 +99,16 @@ class Fft {
     outer_pass<kSplit>(spectrum, prefetch);
   }
 
-  // The passes between begin() and finish(), depth first to stay in the level-1 cache. Once a range
-  // of the inputs' points is ready, multiply(range) must set those of the outputs. A share is half
+  // The passes between begin() and finish(), depth first to stay in the level-1 cache. Once a leaf
+  // of the inputs' points is ready, multiply(leaf) must set those of the outputs. A share is half
   // of the points.
-  template <class Multiply>
+  template <LastPass kLastPass, class Multiply>
   void round_trip(const Spectra& spectra, Share share, const Multiply& multiply,
                   KeyPrefetcher& prefetch) const {
-    const auto call = [](const void* erased, Range leaf) {
+    const auto call = [](const void* erased, const Leaf& leaf) {
       (*static_cast<const Multiply*>(erased))(leaf);
     };
-    const Trip trip{spectra, call, &multiply};
+    const Trip<kLastPass> trip{spectra, call, &multiply};
     with_constant_points(
         [&](auto points) { descend_each<points>(trip, 0, twiddles_.data(), share, prefetch); });
   }
@@ -146,9 +158,10 @@ class Fft {
   enum Direction { kSplit, kMerge };
 
   // The type of `multiply` is erased so that the passes are compiled once, not once per product.
+  template <LastPass kLastPass>
   struct Trip {
     Spectra spectra;
-    void (*call)(const void* multiply, Range leaf);
+    void (*call)(const void* multiply, const Leaf& leaf);
     const void* multiply;
   };
 
@@ -208,13 +221,15 @@ class Fft {
   }
 
   // The round trip of points [start, start + kSize).
-  template <int kSize>
-  static void descend(const Trip& trip, int64_t start, const Complex* twiddles,
+  template <int kSize, LastPass kLastPass>
+  static void descend(const Trip<kLastPass>& trip, int64_t start, const Complex* twiddles,
                       KeyPrefetcher& prefetch) {
     if constexpr (kSize <= kLargestLeaf) {
-      leaf_passes<kSplit, kSize>(trip.spectra, start, twiddles, prefetch);
-      trip.call(trip.multiply, {start, start + kSize});
-      leaf_passes<kMerge, kSize>(trip.spectra, start, twiddles, prefetch);
+      constexpr int kEnd = kLastPass == LastPass::kByFft ? 1 : kLastRadix;
+      leaf_passes<kSplit, kSize, kEnd>(trip.spectra, start, twiddles, prefetch);
+      // The earlier passes have one twiddle for each residue that they have added.
+      trip.call(trip.multiply, {{start, start + kSize}, twiddles + kSize / kLastRadix - 1});
+      leaf_passes<kMerge, kSize, kEnd>(trip.spectra, start, twiddles, prefetch);
     } else {
       pass<kSplit, kSize>(trip.spectra, start, twiddles, prefetch);
       descend_each<kSize>(trip, start, twiddles, Share::kWhole, prefetch);
@@ -223,9 +238,9 @@ class Fft {
   }
 
   // The same for a share of the parts that a pass has split them into.
-  template <int kSize>
-  static void descend_each(const Trip& trip, int64_t start, const Complex* twiddles, Share share,
-                           KeyPrefetcher& prefetch) {
+  template <int kSize, LastPass kLastPass>
+  static void descend_each(const Trip<kLastPass>& trip, int64_t start, const Complex* twiddles,
+                           Share share, KeyPrefetcher& prefetch) {
     constexpr int kParts = radix(kSize), kStride = kSize / kParts;
     const Range parts = part_of(kParts, share);
     for (int64_t part = parts.begin; part < parts.end; part++) {
@@ -234,16 +249,16 @@ class Fft {
     }
   }
 
-  // All passes between kResidues residues of kSize points and their single points. Each goes over
+  // All passes between kResidues residues of kSize points and those of kEnd. Each goes over
   // all spectra before the next, which then never waits for its inputs.
-  template <Direction kDirection, int kSize, int kResidues = 1>
+  template <Direction kDirection, int kSize, int kEnd, int kResidues = 1>
   JAXFHE_INLINE static void leaf_passes(const Spectra& spectra, int64_t start,
                                         const Complex* twiddles, KeyPrefetcher& prefetch) {
-    if constexpr (kSize > 1) {
+    if constexpr (kSize > kEnd) {
       static_assert(radix(kSize) == 4);
       if (kDirection == kSplit) pass<kSplit, kSize, kResidues>(spectra, start, twiddles, prefetch);
-      leaf_passes<kDirection, kSize / 4, 4 * kResidues>(spectra, start, twiddles + 3 * kResidues,
-                                                        prefetch);
+      leaf_passes<kDirection, kSize / 4, kEnd, 4 * kResidues>(spectra, start,
+                                                              twiddles + 3 * kResidues, prefetch);
       if (kDirection == kMerge) pass<kMerge, kSize, kResidues>(spectra, start, twiddles, prefetch);
     }
   }

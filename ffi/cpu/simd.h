@@ -25,9 +25,9 @@ namespace jaxfhe::JAXFHE_ISA {
 
 // Without AVX the compiler splits these four lanes over the registers that the processor has.
 #ifdef __AVX512F__
-constexpr int kLanes = 8;
+constexpr int kLanes = 8, kRegisters = 32;
 #else
-constexpr int kLanes = 4;
+constexpr int kLanes = 4, kRegisters = 16;
 #endif
 constexpr int kWordLanes = 2 * kLanes;
 

@@ -20,6 +20,8 @@ GEOMETRIES = [
     Geometry(12, 4, 256, 8, 3, 3),
     Geometry(12, 4, 512, 23, 1, 1),
     Geometry(12, 3, 1024, 12, 2, 2),
+    # Two polynomials and one level have a product of their own, with leaves of 16 or 64 points.
+    *(Geometry(4, 1, size, 22, 1, 1) for size in (256, 512, 1024, 4096, 8192)),
     Geometry(12, 1, 2048, 23, 1, 1),
     Geometry(12, 1, 2048, 22, 1, 4),
     Geometry(12, 1, 2048, 16, 2, 1),
