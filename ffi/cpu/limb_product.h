@@ -39,12 +39,14 @@ JAXFHE_INLINE Words add_pairs(Shorts a) {
 #endif
 }
 
-// A block of the result, summed in registers.
-template <int kRows, int kColumns>
+// A block of the result, summed in registers. The first rows to read some limbs are bound by
+// memory, so they fetch the next block's meanwhile, in the order of their addresses.
+template <int kRows, int kColumns, bool kFirst>
 void product_block(const LimbProduct& job, int64_t row, int64_t column) {
   constexpr int kEntries = kRows * kColumns;
   const int64_t depth = job.depth, vectorised = depth - depth % kByteLanes;
   const int8_t *digits = job.digits + row * depth, *limbs = job.limbs + column * depth;
+  const uintptr_t next_block = reinterpret_cast<uintptr_t>(limbs + kColumns * depth);
   // So many digits cannot overflow a lane of 16 bits.
   const int64_t run = INT16_MAX / (2 * UINT8_MAX * job.largest_digit) * kByteLanes;
   Words sums[kEntries] = {};
@@ -55,9 +57,7 @@ void product_block(const LimbProduct& job, int64_t row, int64_t column) {
       JAXFHE_UNROLL
       for (int c = 0; c < kColumns; c++) {
         raised[c] = load<Bytes>(limbs + c * depth + i) + uint8_t{kLimbBias};
-        // One row alone is bound by memory, so it fetches the next block's limbs meanwhile.
-        if (kRows == 1)
-          request_line(reinterpret_cast<uintptr_t>(limbs) + (kColumns + c) * depth + i);
+        if (kFirst) request_line(next_block + kColumns * i + c * kByteLanes);
       }
       JAXFHE_UNROLL
       for (int r = 0; r < kRows; r++) {
@@ -83,20 +83,27 @@ void product_block(const LimbProduct& job, int64_t row, int64_t column) {
   }
 }
 
-template <int kRows, int kColumns>
+template <int kRows, int kColumns, bool kFirst>
 void product_rows(const LimbProduct& job, int64_t row, Range columns) {
   int64_t column = columns.begin;
   for (; column + kColumns <= columns.end; column += kColumns) {
-    product_block<kRows, kColumns>(job, row, column);
+    product_block<kRows, kColumns, kFirst>(job, row, column);
   }
-  for (; column < columns.end; column++) product_block<kRows, 1>(job, row, column);
+  for (; column < columns.end; column++) product_block<kRows, 1, kFirst>(job, row, column);
 }
 
 // The limbs of `columns` should fit in the level-2 cache, since every row passes over them.
 inline void limb_product(const LimbProduct& job, Range columns) {
   int64_t row = 0;
-  for (; row + 4 <= job.rows; row += 4) product_rows<4, 2>(job, row, columns);
-  for (; row < job.rows; row++) product_rows<1, 4>(job, row, columns);
+  if (job.rows >= 4) {
+    product_rows<4, 2, true>(job, 0, columns);
+    row = 4;
+  } else if (job.rows >= 1) {
+    product_rows<1, 1, true>(job, 0, columns);
+    row = 1;
+  }
+  for (; row + 4 <= job.rows; row += 4) product_rows<4, 2, false>(job, row, columns);
+  for (; row < job.rows; row++) product_rows<1, 4, false>(job, row, columns);
 }
 
 }  // namespace jaxfhe::JAXFHE_ISA
