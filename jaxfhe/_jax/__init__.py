@@ -27,8 +27,8 @@ In `internals`:
   form of this setting that holds for one thread only.
 - `sharding_impls._internal_use_concrete_mesh` and `mesh.empty_concrete_mesh`: set the user's mesh
   aside, so that the CPU can fill a table. `jax.set_mesh` refuses to do that inside `jit`.
-- `config.values`: reads `jax_use_simplified_jaxpr_constants`, which has no attribute of its own.
-  With it set, closing over a server key is harmless, and needs no warning.
+- `config.values`: reads the settings for closed-over constants, which have no attributes of their
+  own. If JAX passes those as arguments, closing over a server key needs no warning.
 - `_is_concrete` of a sharding: tells real devices from an abstract mesh.
 - `_prim`, a parameter of the equation that calls a high-level primitive: the only way to the code
   that it stands for, which `lift` must see.

@@ -4,6 +4,7 @@ import contextlib
 from typing import Any
 
 import jax
+import jaxlib.version
 from jax._src.config import explicit_x64_dtypes
 from jax._src.mesh import empty_concrete_mesh
 from jax._src.sharding_impls import _internal_use_concrete_mesh
@@ -26,7 +27,14 @@ def names_devices(sharding: Any) -> bool:
 
 def passes_constants_as_arguments() -> bool:
     """Whether `jit` passes large arrays that a function closes over, and does not copy them in."""
-    return jax.config.values["jax_use_simplified_jaxpr_constants"]
+    settings = jax.config.values
+    is_able = settings.get("jax_use_simplified_jaxpr_constants", True)  # gone from JAX 0.12.2
+    return is_able and settings.get("jax_embedded_constants_max_bytes", 0) >= 0
+
+
+def inverts_divisors() -> bool:
+    """Whether XLA's CPU multiplies by the reciprocal of a float divisor that broadcasts."""
+    return jaxlib.version.__version_info__ < (0, 12, 1)
 
 
 def callee(equation: Any) -> Any:

@@ -7,6 +7,7 @@ from jax import lax
 
 import jaxfhe
 from bench import floats
+from jaxfhe._jax import internals
 from tests.floating.checks import (
     BFLOAT16,
     CHUNK,
@@ -15,9 +16,11 @@ from tests.floating.checks import (
     TYPES,
     agree,
     assert_same_bits,
+    bootstraps,
     every,
     pairs,
     reference,
+    run,
 )
 from tests.lifting import harness
 from tests.lifting.harness import InClear
@@ -26,10 +29,18 @@ from tests.sweeps import exhaustive
 MILLION = 16 * CHUNK
 INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32]
 
+
+def flushed(x):
+    """JAX is no oracle for some uses of a subnormal bfloat16: versions and processors differ."""
+    return jnp.add(x, -0.0) if x.dtype == BFLOAT16 else x
+
+
 BINARY = {
     name: getattr(lax, name)
-    for name in "add sub mul div lt le gt ge eq ne min max nextafter".split()  # noqa: SIM905
+    for name in "add sub mul div lt le gt ge eq ne nextafter".split()  # noqa: SIM905
 } | {
+    "min": lambda a, b: lax.min(flushed(a), flushed(b)),
+    "max": lambda a, b: lax.max(flushed(a), flushed(b)),
     "where": lambda a, b: jnp.where(jnp.signbit(a), a, b),
     "total order": lambda a, b: (lax.lt_to_p.bind(a, b), lax.le_to_p.bind(a, b)),
 }
@@ -41,7 +52,7 @@ UNARY = {
     "trunc": jnp.trunc,
     "isnan": jnp.isnan,
     "to floats": lambda x: [x.astype(dtype) for dtype in TYPES],
-    "to integers": lambda x: [x.astype(dtype) for dtype in (bool, *INTEGERS)],
+    "to integers": lambda x: [flushed(x).astype(bool), *(x.astype(t) for t in INTEGERS)],
 }
 
 
@@ -79,6 +90,13 @@ def test_binary_operations(dtype):
 @pytest.mark.parametrize("dtype", [exhaustive(FLOAT32), exhaustive(FLOAT16), BFLOAT16], ids=str)
 def test_unary_operations(dtype):
     agree(each_of(UNARY), harness.draw(np.random.default_rng(1), dtype, 400))
+
+
+def test_a_subnormal_bfloat16_is_zero_to_a_minimum_or_maximum_but_is_true():
+    a, b = np.array([[6e-39, -6e-39, 6e-39, -6e-39], [-1, 1, 9e-39, 0]], BFLOAT16)
+    got = run(lambda a, b: (lax.min(a, b), lax.max(a, b), a.astype(bool)), a, b)
+    extremes = np.array([[-1, -0.0, 0, -0.0], [0, 1, 0, 0]], BFLOAT16)
+    assert_same_bits(got, (*extremes, np.ones(4, bool)))
 
 
 @pytest.mark.exhaustive
@@ -135,9 +153,20 @@ def test_an_operand_may_be_a_special_constant(dtype):
 
 
 @pytest.mark.parametrize("dtype", [exhaustive(FLOAT32), exhaustive(FLOAT16), BFLOAT16], ids=str)
-def test_a_divisor_that_broadcasts_is_inverted_as_in_xla(dtype):
+def test_a_divisor_that_broadcasts_is_treated_as_in_xla(dtype):
     a, b = (x.reshape(25, 4) for x in pairs(np.random.default_rng(7), dtype, 100))
     agree(lambda a, b: (a / 7, a / b[:, :1], a[0, 0] / 7), a, b)
+
+
+@pytest.mark.parametrize("dtype", [exhaustive(FLOAT32), FLOAT16, exhaustive(BFLOAT16)], ids=str)
+def test_dividing_by_a_power_of_two_is_a_product_even_if_xla_divides(dtype, monkeypatch):
+    monkeypatch.setattr(internals, "inverts_divisors", lambda: False)
+    info, a = jnp.finfo(dtype), harness.draw(np.random.default_rng(7), dtype, 64)
+    powers = [2.0**n for n in (info.minexp - 1, info.minexp, 3, -info.minexp, info.maxexp - 1)]
+    divisors = np.array([*powers, -0.25, 7, 0, np.inf], dtype)
+    got = run(lambda x: [x / divisor for divisor in divisors], a)
+    assert_same_bits(got, [reference(lax.div, a, np.full_like(a, d)) for d in divisors])
+    assert bootstraps(lambda x: x / 8, a) == bootstraps(lambda x: x * 0.125, a)
 
 
 @pytest.mark.parametrize("dtype", [exhaustive(FLOAT32), exhaustive(FLOAT16), BFLOAT16], ids=str)

@@ -7,6 +7,7 @@ import pytest
 from jax import lax
 
 import jaxfhe
+from jaxfhe._jax.internals import inverts_divisors
 from jaxfhe.lifting import clear_steps
 from tests.floating.checks import (
     BFLOAT16,
@@ -143,7 +144,8 @@ def test_a_lone_product_is_not_read_from_a_table_that_costs_more():
     """With a precise key the table is the cheaper."""
     agree(lambda x: (x / 255, jnp.maximum(x, 0.3)), BYTES)
     x, precise = BYTES[:2], jaxfhe.simulation_keys(precise=True)
-    assert bootstraps(lambda x: x / 255, x) <= 130 * len(x)
+    assert bootstraps(lambda x: x * (1 / 255), x) <= 130 * len(x)
+    assert bootstraps(lambda x: x / 255, x) <= (130 if inverts_divisors() else 180) * len(x)
     assert bootstraps(lambda x: x * 0.5, x) <= 70 * len(x)
     client, server = precise[0], precise[1].optimize_for("throughput")
     assert jaxfhe.cost(jaxfhe.lift(lambda x: x / 255), server, client.encrypt(x)).bootstraps < 50

@@ -191,7 +191,8 @@ def test_a_closed_over_key_warns_once():
         assert not caught
         for _ in range(2):
             jax.make_jaxpr(lambda x: core.keyswitch(server, x))(blocks)
-    copies_constants = not jax.config.values["jax_use_simplified_jaxpr_constants"]
+    large = jax.device_put(np.arange(1 << 14, dtype=np.int32))
+    copies_constants = len(jax.jit(lambda x: x + large).lower(1).as_text()) > large.nbytes
     assert [(w.filename, "as an argument" in str(w.message)) for w in caught] == (
         [(__file__, True)] * copies_constants
     )

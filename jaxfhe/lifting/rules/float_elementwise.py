@@ -17,6 +17,7 @@ import numpy as np
 from jax import lax
 
 from jaxfhe import radix
+from jaxfhe._jax import internals
 from jaxfhe.data.dtypes import DType, FloatType, any_dtype
 from jaxfhe.floating import formats, functions, order, reals
 from jaxfhe.floating.numbers import Flag
@@ -114,14 +115,26 @@ def _formula(interpreter: Interpreter, step: Step, *operands: Value) -> list[Val
 
 @float_rule("div")
 def _divide(interpreter: Interpreter, step: Step, a: Value, b: Value) -> Value | list[Value]:
-    """XLA's CPU multiplies by the reciprocal of a divisor that broadcasts, which is cheaper too."""
-    if step.inputs[1].aval.size == step.aval.size:
+    """A product with the reciprocal is much cheaper, and is used wherever it gives JAX's bits."""
+    is_exact, broadcasts = _has_exact_reciprocals(b), step.inputs[1].aval.size != step.aval.size
+    if not (is_exact or (broadcasts and internals.inverts_divisors())):
         return _elementwise(interpreter, step, a, b)
-    dtype = np.float32 if step.aval.dtype == jnp.bfloat16 else step.aval.dtype
+    dtype = np.float32 if step.aval.dtype == jnp.bfloat16 and not is_exact else step.aval.dtype
     with clear_steps.on_cpu():
         return interpreter.call(
             lambda a, b: (a.astype(dtype) * (1 / b.astype(dtype))).astype(a.dtype), a, b
         )
+
+
+def _has_exact_reciprocals(divisor: Value) -> bool:
+    """Whether it holds known powers of two, which are normal floats, as their reciprocals are."""
+    if not (isinstance(divisor, ClearValue) and divisor.is_known):
+        return False
+    array = unbroadcast(divisor.array)
+    with np.errstate(invalid="ignore"):
+        fractions, exponents = np.frexp(array.astype(np.float64))
+    is_normal = abs(exponents - 1) <= -jnp.finfo(array.dtype).minexp
+    return bool(np.all((abs(fractions) == 0.5) & is_normal))
 
 
 @float_rule("mul")
@@ -149,11 +162,16 @@ def _elementwise(interpreter: Interpreter, step: Step, *operands: Value) -> Any:
 
 
 def _as_table(interpreter: Interpreter, step: Step, operands: Sequence[Value]) -> Value | None:
-    is_cheap = step.name in ("mul", "min", "max") and not any(
-        map(interpreter.tables.made, operands)
-    )
+    is_cheap = _is_cheap(step, operands) and not any(map(interpreter.tables.made, operands))
     directly = functools.partial(_on_bits, interpreter, step, operands) if is_cheap else None
     return interpreter.tables.apply(step, operands, directly)
+
+
+def _is_cheap(step: Step, operands: Sequence[Value]) -> bool:
+    """Whether the step, with the conversion before it, costs less than a long table of floats."""
+    if step.name == "div":
+        return isinstance(operands[1], ClearValue) and step.aval.dtype != np.float16
+    return step.name in ("mul", "min", "max")
 
 
 def _on_bits(interpreter: Interpreter, step: Step, operands: Sequence[Value]) -> Any:
