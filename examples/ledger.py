@@ -28,12 +28,14 @@ def main(client, server, transfers=4, blocks=3):
     amounts = rng.integers(0, 2**40, (blocks, transfers), np.uint64)
 
     balances, hidden = client.encrypt(expected), client.encrypt(amounts)
+    # `clear` tells jaxfhe that jit has not cut these numbers down from 64 bits.
+    accounts = [[jaxfhe.clear(side, np.int32) for side in pair] for pair in pairs]
     encrypted = jax.jit(jaxfhe.lift(settle))
-    print("Each block:", jaxfhe.cost(encrypted, server, balances, *pairs[0], hidden[0]))
-    compiled = encrypted.lower(server, balances, *pairs[0], hidden[0]).compile()
+    print("Each block:", jaxfhe.cost(encrypted, server, balances, *accounts[0], hidden[0]))
+    compiled = encrypted.lower(server, balances, *accounts[0], hidden[0]).compile()
 
     start = time.perf_counter()
-    for pair, block in zip(tqdm(pairs, unit="block"), hidden):
+    for pair, block in zip(tqdm(accounts, unit="block"), hidden):
         balances = jax.block_until_ready(compiled(server, balances, *pair, block))
     seconds = time.perf_counter() - start
 

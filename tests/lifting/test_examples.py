@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", ["ledger", "digits", "trees"])
 def test_an_example_shows_its_cost_and_matches_the_clear_result(name, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [name, "--simulate"])
