@@ -13,7 +13,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import SingleDeviceSharding
 
 from jaxfhe._jax import compiled, runtime
 from jaxfhe.circuit import ArrayType, Operand, Plan, Program, Setting, plan_of, result_types
@@ -55,9 +54,12 @@ class Player:
             return None
         arrays = [x for x in jax.tree.leaves((evaluator, operands)) if isinstance(x, jax.Array)]
         shardings = {array.sharding for array in arrays}
-        if len(shardings) != 1 or not isinstance(sharding := shardings.pop(), SingleDeviceSharding):
+        if len(shardings) != 1 or len((sharding := shardings.pop()).device_set) != 1:
             return None
         (device,) = sharding.device_set
+        plain = jax.sharding.make_single_device_sharding(device, memory_kind=sharding.memory_kind)
+        if sharding != plain:
+            return None  # It is on a mesh of one device, which results must keep.
         is_committed = any(array.committed for array in arrays)
         if not is_committed and device != default_device():
             return None  # JAX would move the work to its default device.

@@ -146,7 +146,7 @@ def loops(x):
         [lax.scan(turn, start, x, reverse=reverse) for reverse in (False, True)],
         lax.scan(turn, start, x[:0]),
         jax.jit(lambda y: y + CUBE)(x),
-        [jnp.searchsorted(jnp.sort(x[0, 0]), x[0], side) for side in ("left", "right")],
+        jax.jit(lambda y: [total.bind(y[0], y[1]) for total in (lax.lt_to_p, lax.le_to_p)])(x),
     ]
 
 

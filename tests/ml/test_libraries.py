@@ -5,7 +5,6 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
 import jaxfhe
 from jaxfhe.ml import quantize
@@ -76,15 +75,25 @@ def test_an_equinox_model(is_encrypted):
         assert_runs_encrypted(model, images[:1])
 
 
-@pytest.mark.exhaustive
-def test_embeddings_of_equinox_and_of_flax_nnx():
-    tokens, rngs = np.random.default_rng(0).integers(0, 500, (100, 4)), nnx.Rngs(0)
-    embedding = jax.vmap(jax.vmap(eqx.nn.Embedding(500, 8, key=jax.random.key(0))))
+def embedding_of_equinox():
+    return jax.vmap(jax.vmap(eqx.nn.Embedding(500, 8, key=jax.random.key(0))))
+
+
+def embedding_of_flax_nnx():
+    # It uses JAX's private names, and so at times cannot be imported with the newest JAX.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    rngs = nnx.Rngs(0)
     layers = nnx.Embed(500, 8, rngs=rngs), nnx.Conv(8, 4, 2, padding="CAUSAL", rngs=rngs), nnx.gelu
-    for f in embedding, nnx.Sequential(*layers):
-        model = quantize(f, tokens)
-        assert error(model, tokens, f(tokens)) < 0.04
-        assert_runs_encrypted(model, tokens[:1])
+    return nnx.Sequential(*layers)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("make", [embedding_of_equinox, embedding_of_flax_nnx])
+def test_embeddings(make):
+    f, tokens = make(), np.random.default_rng(0).integers(0, 500, (100, 4))
+    model = quantize(f, tokens)
+    assert error(model, tokens, f(tokens)) < 0.04
+    assert_runs_encrypted(model, tokens[:1])
 
 
 def test_batch_normalisation_in_training_mode_is_refused():
