@@ -11,21 +11,28 @@
 
 namespace jaxfhe::JAXFHE_ISA {
 
-// One point of a single row's digits times a GGSW. The result replaces the first level's digits.
-template <int P>
-JAXFHE_INLINE void multiply_by_ggsw(const Spectra& spectra, int64_t point, KeyReader& key) {
-  Complex sums[P];
+// Sets `sums` to one point of `inputs` digits times a GGSW, where digit(r) gives each.
+template <int P, class Digits>
+JAXFHE_INLINE void multiply_digits(Complex (&sums)[P], int64_t inputs, Digits digit,
+                                   KeyReader& key) {
   const auto add_row = [&](int64_t r) {
-    const Complex digit = fetch(spectra[r][point]);
+    const Complex own = digit(r);
     JAXFHE_UNROLL
-    for (Complex& sum : sums) sum = multiply_add(digit, key.next(), sum);
+    for (Complex& sum : sums) sum = multiply_add(own, key.next(), sum);
   };
-  const Complex first_digit = fetch(spectra[0][point]);
+  const Complex first_digit = digit(0);
   JAXFHE_UNROLL
   for (Complex& sum : sums) sum = first_digit * key.next();
   JAXFHE_UNROLL
   for (int r = 1; r < P; r++) add_row(r);
-  for (int64_t r = P; r < spectra.inputs; r++) add_row(r);
+  for (int64_t r = P; r < inputs; r++) add_row(r);
+}
+
+// One point of a single row's digits times a GGSW. The result replaces the first level's digits.
+template <int P>
+JAXFHE_INLINE void multiply_by_ggsw(const Spectra& spectra, int64_t point, KeyReader& key) {
+  Complex sums[P];
+  multiply_digits(sums, spectra.inputs, [&](int64_t r) { return fetch(spectra[r][point]); }, key);
   JAXFHE_UNROLL
   for (int c = 0; c < P; c++) assign(spectra[c][point], sums[c]);
 }
@@ -66,13 +73,7 @@ JAXFHE_INLINE void multiply_residues(Spectra spectra, Leaf leaf, KeyReader key,
     for (int j = 0; j < R; j++) {
       const int own = reverse_bits(j, R);  // The key is in the order that split() would leave.
       Complex sums[P];
-      JAXFHE_UNROLL
-      for (Complex& sum : sums) sum = x[0][own] * key.next();
-      JAXFHE_UNROLL
-      for (int r = 1; r < P; r++) {
-        JAXFHE_UNROLL
-        for (Complex& sum : sums) sum = multiply_add(x[r][own], key.next(), sum);
-      }
+      multiply_digits(sums, P, [&](int64_t r) { return x[r][own]; }, key);
       JAXFHE_UNROLL
       for (int c = 0; c < P; c++) assign(x[c][own], sums[c]);
     }
