@@ -182,7 +182,9 @@ def test_threads_and_devices_share_one_prepared_key():
 
 
 @pytest.mark.parametrize("largest", [0, 8, 9, 64])
-@pytest.mark.parametrize("shape", [(0, 5, 64), (3, 7, 100), (11, 131, 1040), (4, 3, 5)])
+@pytest.mark.parametrize(
+    "shape", [(0, 5, 64), (1, 7, 100), (3, 7, 100), (7, 131, 1040), (11, 131, 1040), (4, 3, 5)]
+)
 def test_the_limb_product_is_the_integer_one(shape, largest, instructions):
     rows, columns, depth = shape
     rng = np.random.default_rng(0)
