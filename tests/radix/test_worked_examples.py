@@ -56,6 +56,8 @@ def test_long_division_and_the_first_set_bit():
     graph = Graph()
     results = long_division._non_restoring(blocks(graph, 1, 3), blocks(graph, 3))
     assert [number(graph, row) for row in results] == [4, 1]
+    results = long_division._mirroring(blocks(graph, 3, 1, 1), blocks(graph, 2))
+    assert [number(graph, row) for row in results] == [11, 1]
     assert number(graph, counts._first_set(blocks(graph, 0, 0, 2, 1), 15)[0]) == 4 * 2 + 1
 
 
