@@ -17,6 +17,7 @@ from jaxfhe.data import deferred, tags
 from jaxfhe.data.ciphertexts import Encrypted
 from jaxfhe.data.cleartext import Clear, clear_bits, clear_integers
 from jaxfhe.data.dtypes import DType, float_type
+from jaxfhe.data.lists import CompactList
 from jaxfhe.data.packed import PackedArray, joined
 from jaxfhe.errors import KeyMismatchError, UnsupportedOperationError
 from jaxfhe.scheme import torus
@@ -362,16 +363,34 @@ def _stand_in(shape: tuple[int, ...]) -> np.ndarray:
     return np.broadcast_to(False, shape)
 
 
+def _not_an_array(given: Any, call: str) -> TypeError:
+    if isinstance(given, CompactList):
+        advice = (
+            "Turn lists into arrays with jaxfhe.expand(server, lists), or join lists of one layout "
+            "along a new axis of senders with CompactList.stack(lists)."
+        )
+    elif not isinstance(given, PackedArray):
+        advice = "Wrap clear values in jaxfhe.trivial(server, values)."
+    elif call == "concatenate":
+        advice = (
+            "Packed arrays can be joined only with each other: jaxfhe.compress the others, or "
+            "jaxfhe.decompress the packed ones."
+        )
+    else:
+        advice = (
+            "Stack the arrays before jaxfhe.compress or after jaxfhe.decompress, or join packed "
+            "ones along an axis that they have with jaxfhe.concatenate."
+        )
+    return TypeError(f"{call} needs encrypted arrays, but got {type(given).__name__}. {advice}")
+
+
 def _check_alike(given: Iterable[EncryptedArray], call: str) -> list[EncryptedArray]:
     runtime.refuse_fork()
     if not (arrays := list(given)):
         raise ValueError(f"{call} needs at least one array.")
     for array in arrays:
         if not isinstance(array, EncryptedArray):
-            raise TypeError(
-                f"{call} needs encrypted arrays, but got {type(array).__name__}. "
-                "Wrap clear values in jaxfhe.trivial(server, values)."
-            )
+            raise _not_an_array(array, call)
         array._check_layout()
         if array.dtype != arrays[0].dtype:
             raise TypeError(

@@ -150,7 +150,7 @@ class PackedArray:
         host = jax.tree.map(runtime.fetch, self)
         outer, (glwes, polys, size) = host._outer, host._masks.shape[-3:]
         if ((host._places < 0) | (host._places + self.dtype.blocks > glwes * size)).any():
-            raise self._malformed()
+            raise self._cut_apart()
         starts = np.arange(math.prod(outer), dtype=np.int32) * np.int32(glwes * size)
         return dataclasses.replace(
             host,
@@ -158,10 +158,12 @@ class PackedArray:
             _places=host._places + starts.reshape(outer + (1,) * (self.ndim - len(outer))),
         )
 
-    def _malformed(self) -> TypeError:
+    def _cut_apart(self) -> TypeError:
         return TypeError(
-            "The leaves of this PackedArray are malformed. Its elements share their masks, so "
-            "vmap, scan and tree.map cannot run along its axes: slice it with x[start:stop]."
+            "vmap, scan and tree.map cannot run along the axes of a PackedArray, since its "
+            "elements share their masks, and the leaves of this one no longer fit together. Move "
+            "the vmap or scan inside the lifted function, as in lift(jax.vmap(f)), or decompress "
+            "the array first. To take a part, slice it with x[start:stop]."
         )
 
     def _check_layout(self) -> None:
@@ -171,7 +173,7 @@ class PackedArray:
             or self._bodies.shape != (*self.shape, self.dtype.blocks)
             or self._tag.shape != (*self.shape, 2)
         ):
-            raise self._malformed()
+            raise self._cut_apart()
 
     def _check_key(self, key_tag: Any, params: Parameters, simulated: bool) -> None:
         """Raises unless this belongs to the key, as far as can be told now."""
