@@ -20,7 +20,7 @@ import jax.numpy as jnp
 from jax.interpreters import ad
 
 from jaxfhe._jax import compiled, primitives
-from jaxfhe._jax.tracing import is_eager, is_traced
+from jaxfhe._jax.tracing import is_eager, is_staging, is_traced
 from jaxfhe.backends import memory
 from jaxfhe.calls import stepwise
 from jaxfhe.calls.eager import Player
@@ -54,7 +54,7 @@ def run_program(
         return results
     arguments = Evaluator.of(server, operands), list(operands)
     with memory.reporting(server._tag):
-        if is_traced(arguments):
+        if is_traced(arguments) or (limit and not is_eager() and not is_staging()):
             return _bind((program, limit), *arguments)
         player = Player.of(*arguments) if is_plain and is_eager() else None
         if player and (results := player.run(program, operands)) is not None:
@@ -63,7 +63,10 @@ def run_program(
         whole = functools.partial(
             compiled.call, _bind, (program, limit), *arguments, owner=program.owner, options=options
         )
-        return stepwise.run(program, limit, *arguments, whole) if limit and is_eager() else whole()
+        if not limit or not is_eager():
+            return whole()
+        with jax.disable_jit(False):  # or `whole` would come to `_run_now`, and draw a second bar
+            return stepwise.run(program, limit, *arguments, whole)
 
 
 def fits(server: ServerKey, program: Program, operands: Sequence[Operand], limit: Limit) -> bool:
@@ -128,6 +131,17 @@ def _bind(
     avals = tuple(aval for each in types for aval in each.leaves(evaluator.key.words))
     results = iter(program_p.bind(*leaves, call=Invocation(program, tree, avals, limit)))
     return [each.assemble(results) for each in types]
+
+
+def _run_now(*leaves: jax.Array, call: Invocation) -> list[jax.Array]:
+    """Runs a call that `vmap` has passed on outside `jit`, a tile at a time like any other."""
+    whole = functools.partial(_run_whole, *leaves, call=call)
+    if call.limit is None:
+        return whole()
+    if call.mapped:
+        return jax.tree.leaves(stepwise.at_once(whole, call.limit))
+    evaluator, operands = call.tree.unflatten(leaves)
+    return jax.tree.leaves(stepwise.run(call.program, call.limit, evaluator, operands, whole))
 
 
 def _expand(target: primitives.Target, *leaves: jax.Array, call: Invocation) -> list[jax.Array]:
@@ -199,4 +213,6 @@ program_p = primitives.new_primitive(
     x64=lambda call: call.program.x64,
     owner=lambda call: call.program.owner,
 )
+_run_whole = program_p.impl
+program_p.def_impl(_run_now)
 ad.primitive_jvps[program_p] = _refuse_derivative

@@ -52,7 +52,8 @@ def lift(
             arguments and the results. By default, all that JAX may use there. A program that needs
             more runs in *tiles*: a part of its arrays at a time.
         progress: Draw a bar with the time left, for a call outside `jit`. Long work is then cut
-            into tiles even if it fits, and Ctrl-C stops it within one.
+            into tiles even if it fits, and Ctrl-C stops it within one. With a loop of unknown
+            length, the bar shows only the work done.
 
     Returns:
         `g(server, *args, **kwargs)`, which takes trees of encrypted and clear arrays. Any other

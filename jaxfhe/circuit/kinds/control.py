@@ -166,7 +166,7 @@ class Scan(Instruction):
         return self.body.price.repeated(self.length)
 
     def trace(self, evaluator: Evaluator, contents: Contents) -> Sequence[Any]:
-        fixed, carry, sequences = self._operands(contents)
+        fixed, carry, sequences = self.operands(contents)
 
         def turn(state: list[Any], row: list[Any]) -> tuple[list[Any], list[Any]]:
             results = self.body.trace(evaluator, [*fixed, *state, *row])
@@ -176,7 +176,7 @@ class Scan(Instruction):
         return [*last, *stacked]
 
     def expand(self, expansion: Expansion, contents: Contents) -> Sequence[Any]:
-        fixed, carry, sequences = self._operands(contents)
+        fixed, carry, sequences = self.operands(contents)
         rows, direction = [], -1 if self.reverse else 1
         for turn in range(self.length)[::direction]:
             row = jax.tree.map(operator.itemgetter((turn, ...)), sequences)
@@ -192,7 +192,8 @@ class Scan(Instruction):
     def describe(self) -> str:
         return f"scan {self.length} times"
 
-    def _operands(self, contents: Contents) -> tuple[list[Any], list[Any], list[Any]]:
+    def operands(self, contents: Contents) -> tuple[list[Any], list[Any], list[Any]]:
+        """The fixed arrays, the first carry, and the sequences."""
         values, stop = [contents[register] for register in self.reads], self.fixed + self.carried
         return values[: self.fixed], values[self.fixed : stop], values[stop:]
 
@@ -219,20 +220,30 @@ class While(Instruction):
         return (self.test.price + self.body.price).repeated(None)
 
     def trace(self, evaluator: Evaluator, contents: Contents) -> Sequence[Any]:
-        values = [contents[register] for register in self.reads]
-        fixed = values[: self.fixed]
+        fixed, carry = self.operands(contents)
 
         def goes_on(state: list[Any]) -> jax.Array:
             return jnp.asarray(self.test.trace(evaluator, [*fixed, *state])[0])
 
         def advance(state: list[Any]) -> list[Any]:
             after = self.body.trace(evaluator, [*fixed, *state])
-            if not self.test.outputs[0].shape:
-                return after
-            # Under `vmap` each element has its own test, and those that are done must wait.
-            return jax.tree.map(functools.partial(_where, goes_on(state)), after, state)
+            return self.advanced(goes_on(state), after, state) if self.is_mapped else after
 
-        return lax.while_loop(lambda state: goes_on(state).any(), advance, values[self.fixed :])
+        return lax.while_loop(lambda state: goes_on(state).any(), advance, carry)
+
+    @property
+    def is_mapped(self) -> bool:
+        """Whether each element has its own test, as under `vmap`."""
+        return bool(self.test.outputs[0].shape)
+
+    def operands(self, contents: Contents) -> tuple[list[Any], list[Any]]:
+        """The fixed arrays, and the first carry."""
+        values = [contents[register] for register in self.reads]
+        return values[: self.fixed], values[self.fixed :]
+
+    def advanced(self, active: jax.Array, after: list[Any], before: list[Any]) -> list[Any]:
+        """The carry after a turn of a mapped loop, in which the elements that are done wait."""
+        return jax.tree.map(functools.partial(_where, active), after, before)
 
     def describe(self) -> str:
         return "while"
@@ -262,9 +273,11 @@ class Switch(Instruction):
 
     def expand(self, expansion: Expansion, contents: Contents) -> Sequence[Any]:
         index, *operands = (contents[register] for register in self.reads)
-        return self.branches[min(max(int(index), 0), len(self.branches) - 1)].expand(
-            expansion, operands
-        )
+        return self.branch(index).expand(expansion, operands)
+
+    def branch(self, index: Any) -> Plan:
+        """The plan for a known index, which is clamped."""
+        return self.branches[min(max(int(index), 0), len(self.branches) - 1)]
 
     @property
     def expanded_size(self) -> float:
