@@ -137,7 +137,8 @@ class _LookAhead:
     whose carry a level can reach in this way.
 
     The look-up that gives a digit has room for a carry and two signs beside the column's sum. So
-    only every fourth carry is ever computed, and none past the last anchor.
+    only every fourth carry is ever computed, and none past the last anchor. Nor is the one after
+    the first anchor, so that four more digits are known a level sooner.
     """
 
     def __init__(self, sums: Sequence[Block], carry: Block, levels: int) -> None:
@@ -160,16 +161,20 @@ class _LookAhead:
     def _scale(self, column: int) -> int:
         """The greatest value of `_verdict(column)`."""
         group, offset = column - column % _GROUP, column % _GROUP
-        return (1, 2, 4, 2)[offset] if group <= self._last_anchor else (2, 4, 4, 4)[offset]
+        return (1, 2, 4, 2)[offset] if self._known(group) == group else (2, 4, 4, 4)[offset]
+
+    def _known(self, group: int) -> int:
+        """The column whose carry the digits of a group start from."""
+        return min(_GROUP if group == 2 * _GROUP else group, self._last_anchor)
 
     def _verdict(self, column: int) -> Block:
         """A sum that is positive if a carry enters `column`."""
         group, offset = column - column % _GROUP, column % _GROUP
-        if group <= self._last_anchor:
+        if (known := self._known(group)) == group:
             near = self._signs(group, column) if offset < 3 else self._sign(group, column, 1)
             return self._carry_into(group) + near
         near = 2 * self._signs(group, column) if offset < 2 else self._sign(group, column, 2)
-        return self._carry_into(self._last_anchor) + self._sign(self._last_anchor, group, 1) + near
+        return self._carry_into(known) + self._sign(known, group, 1) + near
 
     def _digit(self, column: int) -> Block:
         scale = self._scale(column)

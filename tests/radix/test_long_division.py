@@ -56,5 +56,5 @@ def test_mirrors_are_used_where_they_save_more_than_their_last_addition():
 
     (mirrored, deeper), (plain, depth) = costs("uint64", 50), costs("uint64", SHALLOW)
     assert mirrored < 0.85 * plain
-    assert deeper <= depth + 6
+    assert deeper < 1.1 * depth
     assert costs("uint8", 50) == costs("uint8", SHALLOW)
