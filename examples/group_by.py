@@ -35,6 +35,9 @@ WHOLE_NUMBER = re.compile(
     r"|(\d{1,3}(?:,\d{3})+)\.00?|(\d{1,3}(?:\.\d{3})+),00?"
 )
 
+TOTAL = re.compile(r"(.*\s|sub-?)?(totals?|sum|average)\W*", re.IGNORECASE)
+WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how .xlsx and .ods files begin, and .xls
+
 
 class TableError(Exception):
     """The file does not hold a table that can be read without guessing."""
@@ -50,6 +53,8 @@ def query(table, least_age, departments):
 def read_table(path, encoding=None, thousands=""):
     """The three columns of a CSV file, as lists."""
     data = path.read_bytes()
+    if data.startswith(WORKBOOKS):
+        raise TableError("It is a workbook, such as .xlsx, or an archive. Save the sheet as CSV.")
     try:
         text, used = (data.decode(encoding), None) if encoding else ftfy.guess_bytes(data)
     except (UnicodeError, LookupError) as error:
@@ -72,23 +77,29 @@ def read_table(path, encoding=None, thousands=""):
         raise TableError(f"Line {start}: A quote is misplaced or never closed ({error}).") from None
     if not table["age"]:
         raise TableError("It has no rows below its header.")
+    if ends_in_totals(table):
+        raise TableError(
+            f"Its last row, {table['department'][-1]!r}, holds the total of the salaries above it. "
+            "Remove that row, or move it up if it is a person's."
+        )
     return table
 
 
 def find_header(lines):
     """Reads up to the first row that names all the columns. Gives it, its delimiter and line."""
+    nearest = COLUMNS
     for delimiter in ",;\t|":
         lines.seek(0)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
         for row in reader:
             header = [cell.strip().casefold() for cell in row]
-            if all(name in header for name in COLUMNS):
+            nearest = min(nearest, [name for name in COLUMNS if name not in header], key=len)
+            if not nearest:
                 if twice := [name for name in COLUMNS if header.count(name) > 1]:
                     raise TableError(f"Two columns are called {twice[0]}. Rename one.")
-                while not header[-1]:
-                    header.pop()
                 return header, delimiter, reader.line_num
-    raise TableError(f"No row names the columns {', '.join(COLUMNS)}.")
+    cause = f" The nearest lacks {' and '.join(nearest)}." if nearest != COLUMNS else ""
+    raise TableError(f"No row names the columns {', '.join(COLUMNS)}.{cause}")
 
 
 def named_cells(row, header, delimiter):
@@ -96,7 +107,8 @@ def named_cells(row, header, delimiter):
     cells = [cell.strip() for cell in row]
     if not any(cells):
         return {}
-    if any(cells[len(header) :]):
+    last = max(index for index, name in enumerate(header) if name)
+    if any(cells[last + 1 :]) or (delimiter == "," and splits_a_number(cells, header)):
         raise TableError("It has more cells than the header. Put quotes around commas.")
     for line in (line for cell in row for line in cell.splitlines()[1:]):
         inner = dict(zip(header, line.split(delimiter)))
@@ -104,8 +116,25 @@ def named_cells(row, header, delimiter):
             raise TableError("A quote makes the next rows part of one cell. Remove or double it.")
     named = {name: dict(zip(header, cells)).get(name) for name in COLUMNS}
     if missing := [name for name in COLUMNS if not named[name]]:
-        raise TableError(f"It has no {missing[0]}. Fill that in, or remove the row.")
+        raise TableError(f"It has no {missing[0]}. Fill it in, or remove a row of totals or notes.")
+    if TOTAL.fullmatch(named["department"]):
+        raise TableError(f"{named['department']!r} looks like a row of totals. Remove that row.")
     return named
+
+
+def splits_a_number(cells, header):
+    """Whether 5,200 may have become two cells. Spare empty cells alone are common, and harmless."""
+    return len(cells) > len(header) and any(
+        name != "age" and re.fullmatch(r"\d{1,3},\d{3}(\.\d+)?", f"{cell},{following}")
+        for name, cell, following in zip(header, cells, cells[1:])
+    )
+
+
+def ends_in_totals(table):
+    """Whether the last row sums the others, in any language. Two salaries may do so by chance."""
+    (*ages, age), (*salaries, salary) = table["age"], table["salary"]
+    is_telling = len(ages) > 2 or (len(ages) == 2 and age == sum(ages))
+    return is_telling and salary == sum(salaries) > max(salaries)
 
 
 def number(name, cell, thousands):

@@ -38,6 +38,7 @@ def test_it_answers_from_the_stored_file(tmp_path, monkeypatch, capsys):
         (CLEAN.replace("\n", "\r"), "mac-roman"),
         (CLEAN.replace("salary", "salary,note").replace("1200", '1200,"a, b,\nc, d, e"'), "utf-8"),
         ("Staff, 2026\n\n" + CLEAN.replace("\n", ",,\n") + ",,,,\n", "utf-8"),
+        (CLEAN.replace("salary", "salary,note").replace("00\n", "00,,\n"), "utf-8"),
         (CLEAN.replace("age,salary", " Age , SALARY").replace("1200", '"1,200.00"'), "utf-8"),
     ],
 )
@@ -56,12 +57,22 @@ def test_a_spreadsheets_file_gives_the_clean_table(example, tmp_path, text, enco
         ("NA,39", '"NA,39', "Line 3: A quote is misplaced or never closed"),
         ("y\nBüro,41,1200\nNA,39,3000", 'y,note\nBüro,41,1200,"\nNA,39,3000,"', "Line 2: A quote"),
         ("salary", "pay", "No row names the columns"),
+        ("salary", "pay,note", "The nearest lacks salary"),
+        ("department", "PK\x03\x04", r"a workbook, such as \.xlsx"),
+        ("y\nBüro,41,1200", "y,note\nBüro,41,1,200,", "Line 2: It has more cells"),
+        ("NA,39,3000", "Büro Total,41,1200", "Line 3: 'Büro Total' looks like a row of totals"),
+        ("45000\n", "45000\nGesamt,47,49200\n", "last row, 'Gesamt', holds the total"),
         ("salary", "salary,age", "Two columns are called age"),
     ],
 )
 def test_what_would_need_a_guess_is_refused(example, tmp_path, old, new, cause):
     with pytest.raises(example["TableError"], match=cause):
         example["read_table"](saved(tmp_path, CLEAN.replace(old, new)))
+
+
+def test_staff_are_not_taken_for_totals_or_for_split_numbers(example, tmp_path):
+    text = "department,age,salary,room,\na,30,100,101,\nb,31,200,,,\nTotal Rewards,32,300,,\n"
+    assert example["read_table"](saved(tmp_path, text))["salary"] == [100, 200, 300]
 
 
 @pytest.mark.parametrize("name", ["€", "مبيعات"])
