@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
+import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,9 @@ _ATTEMPTS = (1, _MARGIN), (8, _MARGIN), (32, 0.0)
 # The most that tiles may multiply the bootstraps by: of a program that needs them, without a
 # warning; and of one that fits without them.
 _PROMISED, _UNNOTICED = 1.1, 1.05
+
+# If no plan fits, so many more searches look for the smallest, to within this share.
+_MOST_SEARCHES, _NEARLY = 4, 0.85
 
 
 @dataclass(frozen=True)
@@ -106,12 +110,14 @@ class Fitted:
 
     Attributes:
         allowed: The limit on that memory, with the key's.
+        obstacle: If the plan is over the limit, what keeps it there.
     """
 
     plan: Plan
     sizes: Sizes
     limit: Limit | None
     allowed: int = 0
+    obstacle: str = ""
 
     @property
     def operand_bytes(self) -> int:
@@ -148,23 +154,32 @@ class Fitted:
             if held + results > self.allowed:
                 raise OutOfMemoryError(
                     f"This call needs at least {held + results:,} bytes on each device, but "
-                    f"{most}: {sizes}. No tiles can shrink those. Pass the arguments packed, from "
-                    "jaxfhe.compress or a public key; return less; or run the batch in parts, or "
-                    "sharded over more devices."
+                    f"{most}: {sizes}. No tiles can shrink those. {self._advice()}"
                 )
             needed = self.peak_bytes(copies)
             if asked and needed > asked:
                 cause = (
                     'Under optimize_for("reproducibility") a program is never cut into tiles.'
                     if self.plan.setting.is_reproducible
-                    else "No tiles were found that are small enough. Some steps take an axis "
-                    "whole, such as a sort along it or a diagonal."
+                    else "That is the smallest plan that was found."
                 )
                 raise OutOfMemoryError(
                     f"This call needs about {needed:,} bytes on each device, but {most}: {sizes}, "
                     f"and the rest to work in. {cause} Raise the limit, or run the batch in parts."
+                    f"\n{self.obstacle}".rstrip()
                 )
         memory.refuse_if_too_large(copies * self.plan.least_bytes(evaluator.key.words), target)
+
+    def _advice(self) -> str:
+        """What to do when the key, the arguments and the results alone are over the limit."""
+        assert self.limit is not None
+        more = "Raise the limit" if self.limit.memory_bytes else "Use a larger device"
+        if self.limit.key_bytes >= self.allowed:
+            return f"The key alone is too large. {more}, or use a key with fewer parts."
+        unpacked = (x for x in self.plan.inputs if x.encoding and x.encoding is not Column)
+        if 2 * sum(register.share(self.sizes) for register in unpacked) > self.operand_bytes:
+            more = "Pass the arguments packed, from jaxfhe.compress or a public key"
+        return f"{more}; return less; or run the batch in parts, or sharded over more devices."
 
 
 _plans: compiled.Recent[Fitted] = compiled.Recent(compiled.MOST_PROGRAMS)
@@ -201,7 +216,7 @@ def _chosen(
     if (fits and limit.is_default) or room <= whole.result_bytes:
         return whole
 
-    def attempt(thrift: int, margin: float) -> Fitted | None:
+    def attempt(thrift: int, margin: float, room: int = room) -> Fitted | None:
         own = dataclasses.replace(sizes, thrift=thrift)
         most = room - int(margin * (room - whole.result_bytes))
         if setting.is_reproducible:  # Where tiles begin and end would show in the results' bytes.
@@ -218,13 +233,34 @@ def _chosen(
         if found.plan.price.bootstraps <= _PROMISED * bootstraps:
             return found
         options.append(found)
-    if not options:  # `require` then says how little would do.
-        least = dataclasses.replace(sizes, thrift=_ATTEMPTS[-1][0])
-        return dataclasses.replace(whole, sizes=least) if limit.memory_bytes else whole
-    best = min(options, key=lambda each: each.plan.price.bootstraps)
-    warn(
-        f"To stay within {allowed:,} bytes this program repeats some work, and takes "
-        f"{best.plan.price.bootstraps:,} bootstraps in place of {bootstraps:,}. With more memory "
-        "it would take fewer."
-    )
+    if options:
+        best = min(options, key=lambda each: each.plan.price.bootstraps)
+    else:  # `require` then says how little would do. With no limit given, the plan is still tried.
+        thrift = _ATTEMPTS[-1][0] if limit.memory_bytes else 1
+        least = dataclasses.replace(whole, sizes=dataclasses.replace(sizes, thrift=thrift))
+        best = _smallest(least, lambda most: attempt(thrift, 0.0, room + most - allowed))
+        if best.peak_bytes() > allowed:
+            is_named = limit.memory_bytes and not setting.is_reproducible
+            obstacle = program.obstacle(types, setting) if is_named else ""
+            return dataclasses.replace(best, obstacle=obstacle)
+    if best.plan.price.bootstraps > _PROMISED * bootstraps:
+        warn(
+            f"To stay within {allowed:,} bytes this program takes {best.plan.price.bootstraps:,} "
+            f"bootstraps in place of {bootstraps:,}, since its tiles repeat some work or add some. "
+            f"Without tiles it would take about {whole.peak_bytes():,} bytes."
+        )
+    return best
+
+
+def _smallest(best: Fitted, within: Callable[[int], Fitted | None]) -> Fitted:
+    """About the smallest plan, given one that is over its limit, and a search under any other."""
+    failed, wanted = best.allowed, int(_NEARLY * best.peak_bytes())
+    for _ in range(_MOST_SEARCHES):
+        if failed >= int(_NEARLY * best.peak_bytes()):
+            break
+        if found := within(wanted):
+            best = found
+        else:
+            failed = wanted
+        wanted = math.isqrt(failed * best.peak_bytes())
     return best

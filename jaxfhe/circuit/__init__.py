@@ -10,7 +10,7 @@ from jaxfhe.circuit.graph.choices import device_count, level_price, may_choose_b
 from jaxfhe.circuit.graph.nodes import CircuitError, Graph, Setting, Shape, current_line
 from jaxfhe.circuit.graph.phases import STEP, TURN, Phase, PreciseRotation, levels_of
 from jaxfhe.circuit.kinds.arrays import BlockArray
-from jaxfhe.circuit.kinds.control import call, scan, switch, while_loop
+from jaxfhe.circuit.kinds.control import scan, switch, while_loop
 from jaxfhe.circuit.kinds.conversions import conversion_price
 from jaxfhe.circuit.kinds.lookups import (
     as_lookup,
@@ -45,7 +45,6 @@ __all__ = [
     "as_lookup",
     "as_movement",
     "at_shape",
-    "call",
     "clear_array",
     "clear_block",
     "constant",

@@ -40,6 +40,18 @@ class Assembly:
         self.instructions.append(Call(reads=tuple(operands), writes=writes, plan=plan))
         return writes
 
+    def run(
+        self,
+        instruction: Callable[..., Instruction],
+        operands: Sequence[Register],
+        results: Sequence[ArrayType],
+    ) -> tuple[Register, ...]:
+        """Appends a run of a plan that is one instruction, made from its `reads` and `writes`."""
+        reads = tuple(dataclasses.replace(r, number=next(self._numbers)) for r in operands)
+        writes = tuple(map(self.register, results))
+        own = instruction(reads=reads, writes=writes)
+        return self.call(Plan(self._setting, reads, {}, (own,), writes), operands)
+
     def plan(self, outputs: Sequence[Register]) -> Plan:
         """The finished plan."""
         instructions = tuple(self.instructions)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from jaxfhe._jax import compiled
-from jaxfhe.circuit.graph.nodes import Graph
+from jaxfhe.circuit.graph.nodes import Graph, Setting
 from jaxfhe.circuit.operands import ArrayType, Operand
 from jaxfhe.circuit.plan.footprints import Budget
 from jaxfhe.circuit.plan.plans import Plan
@@ -38,6 +38,10 @@ class Program(abc.ABC):
     def fitted(self, whole: Plan, operands: Sequence[ArrayType], budget: Budget) -> Plan | None:
         """A plan within the budget, if one is found. `whole` is the plan without tiles."""
         return None
+
+    def obstacle(self, operands: Sequence[ArrayType], setting: Setting) -> str:
+        """For an error, the user's line and the step that keep `fitted` from finding a plan."""
+        return ""
 
     def batched(
         self, operands: Sequence[Operand], mapped: Sequence[bool]

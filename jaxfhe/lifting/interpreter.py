@@ -37,8 +37,6 @@ class Interpreter:
 
     def run(self, body: Body, inputs: Sequence[Value | None]) -> list[Any]:
         """The outputs of a body. An input that it does not read may be None."""
-        if body.apart:
-            return body.apart(self, inputs)
         last_reads = body.last_reads
         known = {v: value for v, value in zip(body.inputs, inputs, strict=True) if v in last_reads}
 

@@ -13,14 +13,16 @@ import jax.numpy as jnp
 from jaxfhe import radix
 from jaxfhe._jax import compiled
 from jaxfhe._jax.primitives import with_core, without_mesh
-from jaxfhe.circuit import ArrayType, BlockArray, Budget, Graph, Plan, Program, Sent
+from jaxfhe.circuit import ArrayType, BlockArray, Budget, Graph, Plan, Program, Sent, Setting
 from jaxfhe.data.cleartext import Clear
 from jaxfhe.data.dtypes import any_dtype
 from jaxfhe.lifting import effects, rules, steps, taint  # noqa: F401 (importing `rules` registers them)
 from jaxfhe.lifting.interpreter import Interpreter
 from jaxfhe.lifting.regions import Slot
+from jaxfhe.lifting.tiling import obstacles
 from jaxfhe.lifting.tiling.fitting import Fitter
 from jaxfhe.lifting.tiling.moves import with_moves_first
+from jaxfhe.lifting.tiling.surveys import surveyed
 from jaxfhe.lifting.values import ClearValue, Value, bounds_of_width, integer, opened
 
 
@@ -95,6 +97,11 @@ class Lifted(Program):
                 return found
             other = with_moves_first(self.body, inputs)
             return None if other is self.body else attempt(other, None)
+
+    def obstacle(self, operands: Sequence[ArrayType], setting: Setting) -> str:
+        inputs = list(map(Slot.for_operand, operands, self.body.inputs))
+        with without_mesh(), jax.enable_x64(self.x64), jax.disable_jit(False):
+            return obstacles.obstacle(surveyed(self.body, inputs, setting))
 
     def batched(
         self, operands: Sequence[Any], mapped: Sequence[bool]

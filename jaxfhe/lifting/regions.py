@@ -72,6 +72,13 @@ class Slot:
         plain = dataclasses.replace(given, aval=untyped(given.aval))
         return dataclasses.replace(slot, bounds=bounds, crossing=plain)
 
+    def resized(self, shape: Shape) -> Slot:
+        """The slot of an array of the same elements in another shape."""
+        crossing = self.crossing and dataclasses.replace(
+            self.crossing, aval=jax.core.ShapedArray(shape, self.crossing.aval.dtype)
+        )
+        return dataclasses.replace(self, shape=shape, crossing=crossing)
+
     @property
     def is_secret(self) -> bool:
         return isinstance(self.dtype, DType)

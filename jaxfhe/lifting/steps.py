@@ -104,17 +104,12 @@ class Step:
 
 @dataclass(frozen=True, eq=False)
 class Body:
-    """A function as steps in order. An output that nothing needs is None.
-
-    Attributes:
-        apart: If set, the interpreter calls this with itself and the inputs, in place of the steps.
-    """
+    """A function as steps in order. An output that nothing needs is None."""
 
     inputs: tuple[Variable, ...]
     steps: tuple[Step, ...]
     outputs: tuple[Variable | None, ...]
     analyses: dict[Hashable, Any] = field(default_factory=dict)
-    apart: Callable[[Any, Sequence[Any]], list[Any]] | None = None
 
     @functools.cached_property
     def last_reads(self) -> dict[Variable, int]:

@@ -18,6 +18,11 @@ def join(a, b):
     return (a[:, None] == b).any(1)
 
 
+def windows_of_a_join(a, b):
+    matches = (a[:, None] == b).astype(np.uint8)
+    return lax.reduce_window(matches, np.uint8(0), lax.max, (3, 3), (1, 1), "SAME").sum()
+
+
 def query(age, amount):
     return (age >= 40).sum(), jnp.where(age >= 40, amount, 0).sum()
 
@@ -40,6 +45,7 @@ def costs(f, server, *arguments, limit):
         exhaustive(lambda a, b: jnp.where(a[:, None] == b, b, 0).sum(1), (1009,), "uint32", 3),
         exhaustive(lambda a, b: (join(a, b), join(b, a)), (1000,), "uint32", 3),
         exhaustive(lambda x, i: x[i], (1000,), "uint16", 3),
+        exhaustive(windows_of_a_join, (1000,), "uint32", 16),
         exhaustive(jnp.matmul, (48, 48), "float32", 4),
     ],
 )
@@ -120,7 +126,7 @@ def test_what_no_tile_can_cut_runs_in_shorter_launches():
 
 def test_tiles_that_repeat_much_work_bring_a_warning():
     rises = jaxfhe.lift(lambda x: (x[1:] > x[:-1]).sum(), memory_bytes=4 * GB)
-    with pytest.warns(UserWarning, match="repeats some work"):
+    with pytest.warns(UserWarning, match="repeat some work"):
         assert jaxfhe.cost(rises, card(), abstract(card(), (10**5,), "uint8", packed=True)).fits
 
 
@@ -192,7 +198,7 @@ def test_a_broadcast_is_not_held_whole_when_it_is_rearranged(move):
 
 def test_a_broadcast_that_meets_its_transpose_is_computed_twice():
     lifted = jaxfhe.lift(lambda x: ((m := x[:, None] < x) | m.T).all(1), memory_bytes=4 * GB)
-    with pytest.warns(UserWarning, match="repeats some work"):
+    with pytest.warns(UserWarning, match="repeat some work"):
         assert jaxfhe.cost(lifted, card(), abstract(card(), (1000,), "uint8")).fits
 
 
@@ -214,7 +220,7 @@ def test_arguments_that_do_not_fit_are_refused_before_any_work():
 @pytest.mark.parametrize(
     ("f", "goal", "cause"),
     [
-        (lambda x: jnp.sort((x[:, None] ^ x).ravel())[0], "throughput", "such as a sort"),
+        (lambda x: jnp.sort((x[:, None] ^ x).ravel())[0], "throughput", "`sort` must hold 90,000"),
         (lambda x: join(x, x), "reproducibility", "reproducibility"),
     ],
 )
@@ -224,6 +230,30 @@ def test_a_program_that_cannot_be_cut_is_refused_with_the_cause(f, goal, cause):
     assert not jaxfhe.cost(lifted, server, x).fits
     with pytest.raises(jaxfhe.OutOfMemoryError, match=cause):
         jax.jit(lifted).lower(server, x)
+
+
+def test_a_limit_that_is_missed_is_answered_with_one_that_would_do_and_with_the_line():
+    def f(a):
+        matches = (a[:, None] == a).sum(1, dtype=np.uint8)
+        return jnp.sort(matches)[0]
+
+    x = abstract(card(), (3000,), "uint2")
+    lifted = jaxfhe.lift(f, memory_bytes=10**9)
+    least, whole = costs(f, card(), x, limit=10**9)
+    assert not least.fits and least.peak_bytes < whole.peak_bytes / 20
+    with pytest.raises(jaxfhe.OutOfMemoryError, match=f"about {least.peak_bytes:,}") as error:
+        jax.jit(lifted).lower(card(), x)
+    assert error.match(f"test_plans.py:{f.__code__.co_firstlineno + 2}: `sort` must hold 3,000")
+
+
+@pytest.mark.parametrize(
+    ("rows", "limit", "advice"), [(10, GB // 100, "key alone"), (10**8, 2 * GB, "Raise the limit")]
+)
+def test_packing_is_not_advised_where_it_cannot_help(rows, limit, advice):
+    x = abstract(card(), (rows,), "uint8", packed=rows > 10)
+    with pytest.raises(jaxfhe.OutOfMemoryError, match=advice) as error:
+        jax.jit(jaxfhe.lift(jnp.any, memory_bytes=limit)).lower(card(), x)
+    assert "packed" not in str(error.value)
 
 
 @pytest.mark.parametrize("wrong", [0, -1, np.nan, np.inf, "16GB", True])

@@ -60,12 +60,18 @@ def windows(x):
     return lax.reduce_window(x, i8(-128), lax.max, (5,), (2,), [(3, 2)]).min()
 
 
+def joined_windows(a, b):
+    matches = (a[:, None] == b).astype(u8)
+    return lax.reduce_window(matches, u8(0), lax.max, (3, 2), (1, 1), "SAME").sum(dtype=u8)
+
+
 PROGRAMS = {
     "join": (join, draw(u8, 11) & 7, draw(u8, 6) & 7),
     "product": (jnp.matmul, draw(i8, 5, 3), InClear(draw(i8, 3, 2))),
     "ties in argmax": (first_greatest, draw(u8, 13), draw(u8, 1, 13)[0]),
     "neighbours": (lambda x: (x[2:] > x[:-2]).sum(), draw(u8, 19)),
     "reversed part": (lambda a: (a[:, None] < a)[:1:-1, -2::-2].sum(1), draw(u8, 13)),
+    "windows over a join": (joined_windows, draw(u8, 13) & 3, draw(u8, 4) & 3),
     "scan": (running_total, draw(u8, 70, 2), draw(u8, 2)),
 }
 MORE_PROGRAMS = {
@@ -87,6 +93,7 @@ MORE_PROGRAMS = {
     "one row": (lambda x, i: (x * x)[i], draw(u8, 21), i8(-9)),
     "rows out of range": (picks, draw(u8, 20, 2), i8([-30, -1, 0, 10, 19, 20])),
     "running sum": (lambda x: jnp.cumsum(x).max(), draw(i8, 19)),
+    "running sums of rows": (lambda x: jnp.cumsum(x * x, 1).max(1), draw(i8, 2, 45)),
     "top two with ties": (lambda x: lax.top_k((x * x) >> 6, 2), draw(i8, 33)),
     "strided convolution": (strided, draw(i8, 3, 13)),
     "pooling": (

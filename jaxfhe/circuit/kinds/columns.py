@@ -1,7 +1,9 @@
-"""The instruction that unpacks a column: an array from a `PackedArray` or a `CompactList`."""
+"""The instructions that read a column: an array from a `PackedArray` or a `CompactList`."""
 
 from __future__ import annotations
 
+import dataclasses
+import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ from jaxfhe._jax.rowwise import map_rows
 from jaxfhe.backends.timing import TimeModel
 from jaxfhe.circuit.graph.nodes import Setting
 from jaxfhe.circuit.plan.footprints import Given, Sizes
-from jaxfhe.circuit.plan.plans import Contents, Instruction, Register
+from jaxfhe.circuit.plan.plans import Contents, Instruction, Plan, Register
 from jaxfhe.circuit.plan.prices import Price
 from jaxfhe.circuit.run import unpacking
 from jaxfhe.circuit.run.bundles import Stored
@@ -64,6 +66,61 @@ class Unpack(Instruction):
 
     def describe(self) -> str:
         return "unpack"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Rearrange(Instruction):
+    """Makes pooled columns of elements of others, and unpacks nothing.
+
+    Attributes:
+        positions: A clear plan. In place of each column that is read, it takes numbers for its
+            elements. It gives the numbers of the elements of each column that is written.
+        sources: For each of those, the places among the reads of the columns that it draws on.
+    """
+
+    positions: Plan
+    sources: tuple[tuple[int, ...], ...]
+
+    @property
+    def plans(self) -> Sequence[Plan]:
+        return [self.positions]
+
+    def trace(self, evaluator: Evaluator, contents: Contents) -> Sequence[Any]:
+        given = [contents[register] for register in self.reads]
+
+        @functools.cache
+        def drawing_on(sources: tuple[int, ...]) -> tuple[Column, list[Array]]:
+            operands, first = list(given), 0
+            for n, column in enumerate(given):
+                if isinstance(column, Column):
+                    size = column.places.size
+                    operands[n] = (first + jnp.arange(size, dtype=np.int32)).reshape(column.shape)
+                    first += size * (n in sources)
+            return _joined([given[n] for n in sources]), self.positions.trace(evaluator, operands)
+
+        found = enumerate(map(drawing_on, self.sources))
+        return [row.cut(functools.partial(_taken, positions[n])) for n, (row, positions) in found]
+
+    def describe(self) -> str:
+        return "rearrange"
+
+
+def _joined(columns: Sequence[Column]) -> Column:
+    """The elements of some pooled columns of one type and form, in one row."""
+    rows, served = [], 0
+    for column in columns:
+        row = column.cut(functools.partial(_flattened, column.ndim))
+        rows.append(dataclasses.replace(row, places=row.places + served * (row.places >= 0)))
+        served += len(column.masks) * column.blocks_per_mask
+    return jax.tree.map(lambda *leaves: jnp.concatenate(leaves), *rows)
+
+
+def _flattened(rank: int, array: Array) -> Array:
+    return jnp.reshape(array, (-1, *array.shape[rank:]))
+
+
+def _taken(positions: Array, array: Array) -> Array:
+    return jnp.take(array, positions, axis=0, mode="clip")
 
 
 def _bootstrapped(evaluator: Evaluator, column: Column) -> Array:

@@ -33,11 +33,6 @@ from jaxfhe.circuit.tape.netlists import Expansion
 Arrays = Sequence[BlockArray | ClearArray]
 
 
-def call(graph: Graph, plan: Plan, operands: Arrays, results: Sequence[ArrayType]) -> list[Any]:
-    """Runs a plan once, by itself."""
-    return _call(graph, functools.partial(Call, plan=plan), operands, results)
-
-
 def scan(
     graph: Graph,
     body: Plan,

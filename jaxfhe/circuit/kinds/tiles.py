@@ -49,6 +49,12 @@ class Reach(NamedTuple):
     def size(self, units: int, length: int) -> int:
         return units * (self.extent // length) + self.extra
 
+    def behind(self, later: Reach, count: int) -> Reach:
+        """The tiles that a step with this reach and `count` results needs to give `later` tiles."""
+        stride = self.extent // count
+        extent, before, extra = (stride * each for each in later)
+        return Reach(extent, before + self.before, extra + self.extra)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tiles(Instruction):

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
 from collections.abc import Callable, Sequence
 
 from jaxfhe.circuit import Plan, Setting, Sizes
 from jaxfhe.circuit.assembly import Assembly
 from jaxfhe.circuit.kinds.tiles import Tiles
 from jaxfhe.circuit.plan.plans import Register
-from jaxfhe.lifting.regions import Slot, Slots, bytes_of
+from jaxfhe.lifting.regions import Slot, Slots, bytes_of, types_of
 from jaxfhe.lifting.steps import Body, Step, Variable
+from jaxfhe.lifting.tiling.enclosures import Enclosure
 from jaxfhe.lifting.tiling.loops import Loop, Turn
 from jaxfhe.lifting.tiling.sizing import Tiling
 from jaxfhe.lifting.tiling.surveys import Survey
@@ -26,6 +29,7 @@ class Division:
         outputs: The slots of the body's results.
         middle: The loop. Without one, these are the steps of the first part.
         most: An array of more bytes than this is not handed on, but computed again.
+        most_taken: The same for an array of which the loop takes tiles.
 
     Attributes:
         handed: What the first part computes for the others.
@@ -39,11 +43,13 @@ class Division:
         survey: Survey,
         outputs: Slots,
         sizes: Sizes,
-        middle: Loop | Sequence[Step],
+        middle: Loop | Enclosure | Sequence[Step],
         most: float,
+        most_taken: float = math.inf,
     ) -> None:
         self._survey, self._outputs, self._sizes, self._most = survey, outputs, sizes, most
         self.turn: Turn | None = None
+        self._enclosure = middle if isinstance(middle, Enclosure) else None
         taken: list[Variable] = []
         results: list[Variable] = []
         if isinstance(middle, Loop):
@@ -52,9 +58,14 @@ class Division:
             }
             folded = {v for v in folded if v in survey.slots and middle.axis_of(v) is None}
             _, results = self._after(self._worth_handing(list(middle.inside)) | folded)
-            self.turn = middle.giving(results)
+            self.turn = middle.giving(results, functools.partial(survey.exceeds, sizes, most_taken))
             taken = [cut.variable for cut in self.turn.operands]
             taken += [carry.first for carry in self.turn.carries]
+            taken = [v for v in taken if v in survey.makers and not survey.is_known(v)]
+            middle = survey.needed(taken, ())
+        elif isinstance(middle, Enclosure):
+            results = [v for v, _ in middle.results]
+            taken = [*middle.fixed, *(v for v, _ in middle.others)]
             taken = [v for v in taken if v in survey.makers and not survey.is_known(v)]
             middle = survey.needed(taken, ())
         last, read = self._after(self._worth_handing(middle) | {*results})
@@ -76,7 +87,7 @@ class Division:
             for v in step.outputs
             if v in survey.slots
             if v in survey.body.outputs
-            or (not survey.is_free(step) and bytes_of([survey.slots[v]], self._sizes) <= self._most)
+            or not (survey.is_free(step) or survey.exceeds(self._sizes, self._most, v))
         }
 
     def _after(self, given: set[Variable]) -> tuple[list[Step], list[Variable]]:
@@ -120,11 +131,14 @@ class Division:
         parts = _Parts(survey, planner, setting, self._sizes, room)
         handed = [(v, self._slot(v)) for v in self.handed]
         carries = [(carry.first, carry.slot) for carry in turn.carries] if turn else []
+        carries += self._enclosure.others if self._enclosure else []
         if (registers := parts.compute([*handed, *carries], ())) is None:
             return None
         parts.held.update((v, (slot, register)) for (v, slot), register in zip(handed, registers))
         if turn and tiling:
             parts.loop(turn, tiling, registers[len(handed) :], self.mapped)
+        if self._enclosure and not parts.enclose(self._enclosure, registers[len(handed) :]):
+            return None
 
         pairs = zip(survey.body.outputs, self._outputs)
         wanted = [(v, slot) for v, slot in pairs if v and slot and slot.known is None]
@@ -178,6 +192,27 @@ class _Parts:
             self._room - sum(register.share(self._sizes) for register in live),
         )
         return self.assembly.call(plan, registers) if plan else None
+
+    def enclose(self, enclosure: Enclosure, others: Sequence[Register]) -> bool:
+        """Appends a loop or a branch of the program's own, if its bodies fit."""
+        survey, held = self._survey, self.held
+        fixed = [held[v][0] if v in held else survey.slots[v] for v in enclosure.fixed]
+        registers = [held[v][1] for v in enclosure.fixed if v in held]
+        slots = [slot for _, slot in enclosure.results]
+        live = {*others, *(register for _, register in held.values())} - {*self.assembly.inputs}
+        room = self._room - sum(x.share(self._sizes) for x in live) - bytes_of(slots, self._sizes)
+        instruction = enclosure.instruction(self._planner, fixed, room)
+        if not instruction:
+            return False
+        reads = [*others, *registers] if enclosure.step.name == "cond" else [*registers, *others]
+        made = self.assembly.run(instruction, reads, types_of(slots))
+        for (result, slot), register in zip(enclosure.results, made, strict=True):
+            if result in survey.slots and not survey.is_known(result):
+                held[result] = (
+                    dataclasses.replace(survey.slots[result], crossing=slot.type),
+                    register,
+                )
+        return True
 
     def loop(
         self, turn: Turn, tiling: Tiling, carried: Sequence[Register], mapped: Sequence[Slot]

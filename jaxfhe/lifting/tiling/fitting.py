@@ -14,24 +14,32 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
-from jax import lax
+import numpy as np
 
 from jaxfhe import circuit
 from jaxfhe.circuit import Plan, Setting, Sizes
-from jaxfhe.circuit.assembly import with_unpacking
-from jaxfhe.lifting import regions, steps
-from jaxfhe.lifting.interpreter import CONTROL_FLOW, Interpreter
-from jaxfhe.lifting.regions import Region, Slots, bytes_of
-from jaxfhe.lifting.steps import Body, Step
+from jaxfhe.circuit.assembly import Assembly, with_unpacking
+from jaxfhe.circuit.kinds.columns import Rearrange
+from jaxfhe.lifting import regions
+from jaxfhe.lifting.interpreter import CONTROL_FLOW
+from jaxfhe.lifting.regions import Region, Slot, Slots, bytes_of
+from jaxfhe.lifting.steps import Body, Step, Variable
+from jaxfhe.lifting.tiling import enclosures, stored
 from jaxfhe.lifting.tiling.divisions import Division
 from jaxfhe.lifting.tiling.loops import Loop
 from jaxfhe.lifting.tiling.sizing import TOLERATED, Sizer, Tiling, tile_work
-from jaxfhe.lifting.tiling.surveys import Survey, outputs_of, surveyed
+from jaxfhe.lifting.tiling.surveys import Survey, surveyed
 
 # What one part hands to another may take the first share of the room. Failing that, arrays that
-# take more than the second share are computed again where they are needed.
-_HELD_SHARES = 0.9, 1 / 16
+# take more than the second share are computed again where they are needed: at first only after a
+# loop, and then within it too.
+_HELD_SHARES = (0.9, 0.9), (1 / 16, 0.9), (1 / 16, 1 / 16)
+
+# The same for an array that a selection, or a loop of the program's own, takes whole.
+_WHOLE_SHARES = 1 / 2, 1 / 16
+
+# The most steps around which loops are sought, if those around the heaviest give nothing to hold.
+_MOST_SEEDS = 6
 
 # Every part that does not fit sends the search down another path. This many end it.
 _MOST_FAILURES = 24
@@ -69,6 +77,12 @@ class Fitter:
             whole: The plan without tiles, if the caller has it.
             is_call: Whether the body is the whole lifted function.
         """
+        if found := stored.selected(body, inputs, self.sizes, _WHOLE_SHARES[0] * room):
+            plan = self._after_selecting(found, inputs, outputs, room, is_call)
+            if plan and not (whole and whole.price.bootstraps < plan.price.bootstraps):
+                return plan
+            whole = whole or self.whole(body, inputs, outputs)
+            return whole if whole.peak_bytes(self.sizes, is_call=is_call) <= room else plan
         whole = whole or self.whole(body, inputs, outputs)
         fits = whole.peak_bytes(self.sizes, is_call=is_call) <= room
         bootstraps = whole.price.bootstraps
@@ -77,7 +91,7 @@ class Fitter:
         best = whole if fits else None
         has_effects = any(step.equation.effects for step in body.steps)
         if bytes_of(outputs, self.sizes) <= room and not has_effects:
-            survey = surveyed(_with_copies(body, inputs), inputs, self.setting)
+            survey = surveyed(stored.with_copies(body, inputs), inputs, self.setting)
             for plan in self._attempts(survey, outputs, room, bootstraps, fits or self.is_optional):
                 if plan and plan.peak_bytes(self.sizes, is_call=is_call) <= room:
                     if plan.price.bootstraps <= (1 + TOLERATED) * bootstraps:
@@ -90,6 +104,30 @@ class Fitter:
             self._failures.append(body)
         return best
 
+    def _after_selecting(
+        self, found: stored.Selected, inputs: Slots, outputs: Slots, room: int, is_call: bool
+    ) -> Plan | None:
+        """The plan that first makes new columns of the elements of the old."""
+        numbered = [
+            Slot(x.shape, np.dtype(np.int32)) if x and stored.is_column(x) else x for x in inputs
+        ]
+        needed = [x if x and not x.is_secret else None for x in numbered]
+        numbers = [Slot(slot.shape, np.dtype(np.int32)) for slot in found.slots]
+        crossing = [n for n, slot in enumerate(inputs) if slot and slot.known is None]
+        read = [n for n in crossing if needed[n]]
+        instruction = functools.partial(
+            Rearrange,
+            positions=self.whole(found.positions, needed, numbers),
+            sources=tuple(tuple(map(read.index, own)) for own in found.sources),
+        )
+        assembly = Assembly(self.setting, regions.types_of(inputs))
+        operands = [assembly.inputs[crossing.index(n)] for n in read]
+        columns = assembly.run(instruction, operands, regions.types_of(found.slots))
+        spare = room - bytes_of(found.slots, self.sizes)
+        rest = self.plan(found.body, [*inputs, *found.slots], outputs, spare, is_call=is_call)
+        plan = rest and assembly.plan(assembly.call(rest, [*assembly.inputs, *columns]))
+        return plan if plan and plan.peak_bytes(self.sizes, is_call=is_call) <= room else None
+
     def _attempts(
         self, survey: Survey, outputs: Slots, room: int, bootstraps: int, briefly: bool
     ) -> Iterator[Plan | None]:
@@ -97,22 +135,69 @@ class Fitter:
         costly = [step for step in survey.body.steps if survey.weight(step)]
         if not costly:
             return
-        seed, tried = max(costly, key=survey.weight), set[Any]()
-        for share in _HELD_SHARES[: 1 if briefly else None]:
-            divisions = {}
-            for split in survey.splits(seed):
-                for folds_products in (False, True):
-                    loop = Loop(survey, seed, split, folds_products)
-                    division = Division(survey, outputs, self.sizes, loop, share * room)
-                    divisions[(*loop.inside.items(), None, *division.identity)] = division
+        tried = set[Any]()
+        for shares in _HELD_SHARES[: 1 if briefly else None]:
+            divisions = self._divisions(survey, outputs, costly, *(x * room for x in shares))
             new = [division for key, division in divisions.items() if key not in tried]
             tried.update(divisions)
             if found := self._best_loop(survey, new, room, bootstraps, briefly):
                 yield found[0].plan(self.plan, self.setting, room, found[1])
+        if not briefly:
+            yield from self._around_control(survey, outputs, room, costly)
         if len(costly) > 1 and not briefly:
             yield self._in_halves(survey, outputs, room, costly)
-        elif seed.name in CONTROL_FLOW and not briefly:
-            yield self._with_fitted_bodies(survey, seed, outputs, room)
+
+    def _divisions(
+        self, survey: Survey, outputs: Slots, costly: Sequence[Step], most: float, most_taken: float
+    ) -> dict[Any, Division]:
+        """The loops around the heaviest step that gives some, each under a key of its own."""
+        divisions, seeds = {}, sorted(costly, key=survey.weight, reverse=True)
+        for _ in range(_MOST_SEEDS):
+            seed, seen = seeds[0], set(seeds[:1])
+            for split in survey.splits(seed):
+                for folds_products in (False, True):
+                    loop = Loop(survey, seed, split, folds_products)
+                    division = Division(survey, outputs, self.sizes, loop, most, most_taken)
+                    divisions[(*loop.inside.items(), None, *division.identity)] = division
+                    seen.update(loop.inside)
+            seeds = [step for step in seeds if step not in seen]
+            if (
+                not divisions
+                or not seeds
+                or any(x.turn and x.turn.steps for x in divisions.values())
+            ):
+                break
+        return divisions
+
+    def _around_control(
+        self, survey: Survey, outputs: Slots, room: int, costly: Sequence[Step]
+    ) -> Iterator[Plan | None]:
+        """Plans with tiles within a loop or a branch that has a large operand, or all the work."""
+
+        def large(step: Step, share: float) -> frozenset[Variable]:
+            made = (v for v in enclosures.fixed_operands(step) if v in survey.makers)
+            return frozenset(v for v in made if survey.exceeds(self.sizes, share * room, v))
+
+        def opened(step: Step) -> Iterator[Plan | None]:
+            if body := enclosures.opened(survey, step):
+                yield self.plan(body, [survey.slots.get(v) for v in body.inputs], outputs, room)
+
+        def enclosed(step: Step) -> Iterator[Plan | None]:
+            shares = {large(step, share): share for share in _WHOLE_SHARES[::-1]}
+            for share in sorted(shares.values(), reverse=True):
+                is_large = functools.partial(survey.exceeds, self.sizes, share * room)
+                middle = enclosures.Enclosure(survey, step, is_large)
+                division = Division(survey, outputs, self.sizes, middle, share * room)
+                yield division.plan(self.plan, self.setting, room)
+
+        for step in (each for each in survey.body.steps if each.name in CONTROL_FLOW):
+            # Opened, a loop makes a large operand once. Enclosed, it does so in every turn.
+            is_large = bool(large(step, _WHOLE_SHARES[-1]))
+            if is_large or costly == [step]:
+                ways = [opened] if enclosures.is_choice(survey, step) else [enclosed, opened]
+                for way in ways[:: -1 if is_large else 1]:
+                    yield from way(step)
+                return
 
     def _best_loop(
         self,
@@ -163,45 +248,3 @@ class Fitter:
         places = range(max(count // 4, 1), count - count // 4, max(count // 32, 1))
         divisions = [Division(survey, outputs, self.sizes, costly[:n], math.inf) for n in places]
         return min(divisions, key=lambda each: each.held_bytes).plan(self.plan, self.setting, room)
-
-    def _with_fitted_bodies(self, survey: Survey, step: Step, outputs: Slots, room: int) -> Plan:
-        """The plan in which the bodies of a loop or a branch are themselves in tiles."""
-        inputs = [survey.slots.get(v) for v in survey.body.inputs]
-        # A loop holds copies of its operands, and its results as they are and as they will be.
-        room -= 2 * bytes_of([survey.slots.get(v) for v in step.inputs + step.outputs], self.sizes)
-
-        def apart(body: Body, interpreter: Interpreter, values: Sequence[Any]) -> list[Any]:
-            values = [x if is_read else None for x, is_read in zip(values, body.reads)]
-            given = regions.slots_of(values)
-            results = outputs_of(body, given, self.setting)
-            if (plan := self.plan(body, given, results, room)) is None:
-                return interpreter.run(body, values)
-            operands, types = regions.pack(values, given), regions.types_of(results)
-            return regions.unpack(circuit.call(interpreter.graph, plan, operands, types), results)
-
-        bodies = [dataclasses.replace(x, apart=functools.partial(apart, x)) for x in step.bodies]
-        fitted = dataclasses.replace(step, bodies=tuple(bodies))
-        own = tuple(fitted if each is step else each for each in survey.body.steps)
-        return self.whole(Body(survey.body.inputs, own, survey.body.outputs), inputs, outputs)
-
-
-def _with_copies(body: Body, inputs: Slots) -> Body:
-    """The body with a step for the unpacking of each column, which can then be placed like any.
-
-    A slice of a column's rows reads the column itself, so that only those rows are unpacked.
-    """
-    variables, copies, own = list(body.inputs), [], list(body.steps)
-    for index, (variable, slot) in enumerate(zip(body.inputs, inputs, strict=True)):
-        readers = [step.name for step in body.steps if variable in step.inputs]
-        if not slot or not slot.type.form or readers == ["copy"]:
-            continue
-        aval = jax.core.ShapedArray(variable.aval.shape, variable.aval.dtype)
-        (copy,) = steps.trace(lambda x: [lax.copy_p.bind(x)], [aval]).steps
-        (variables[index],) = copy.inputs
-        for place, step in enumerate(own):
-            is_slice = step.name == "slice" and step.inputs == (variable,)
-            if is_slice and step.aval.shape[:1] != aval.shape[:1]:
-                own[place] = dataclasses.replace(step, inputs=copy.inputs)
-        if variable in body.outputs or any(variable in step.inputs for step in own):
-            copies.append(dataclasses.replace(copy, outputs=(variable,)))
-    return Body(tuple(variables), (*copies, *own), body.outputs)

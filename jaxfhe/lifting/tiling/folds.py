@@ -33,6 +33,9 @@ _OPERATIONS: dict[str, Any] = {
 }
 _RUNNING = {"cumsum": "add", "cumprod": "mul", "cummin": "min", "cummax": "max"}
 
+# After so many halvings, too few running sums are left for a further one to save much.
+_HALVINGS = 5
+
 
 class Carry(NamedTuple):
     """A value that one tile hands to the next.
@@ -157,10 +160,29 @@ def _scanned(
 
 def _running(step: Step, before: Any, tile: Any) -> Any:
     """The running results of a tile, given the last one before it."""
-    if step.name == "cumsum":  # The tile's own sums have fewer digits than the whole ones.
-        return before + step.bind(tile)[0]
     axis = step.params["axis"]
+    if step.name == "cumsum":
+        return _running_sums(before, tile, axis, _HALVINGS)
     return lax.slice_in_dim(step.bind(lax.concatenate([before, tile], axis))[0], 1, None, 1, axis)
+
+
+def _running_sums(before: Any, tile: Any, axis: int, halvings: int) -> Any:
+    """Neighbours are added first, while they have few digits. Each element then takes one long sum.
+
+    Adding `before` to all of a tile's own running sums would take nearly two.
+    """
+    length = tile.shape[axis]
+    if not halvings or length < 2:
+        return before + lax.cumsum(tile, axis)
+
+    def part(array: Any, start: int, stop: int, stride: int = 1) -> Any:
+        return lax.slice_in_dim(array, start, stop, stride, axis)
+
+    pairs, even = length // 2, part(tile, 0, length, 2)
+    odd = _running_sums(before, part(even, 0, pairs) + part(tile, 1, length, 2), axis, halvings - 1)
+    even += part(lax.concatenate([before, odd], axis), 0, length - pairs)
+    woven = lax.collapse(jnp.stack([part(even, 0, pairs), odd], axis + 1), axis, axis + 2)
+    return lax.concatenate([woven, part(even, pairs, length - pairs)], axis)
 
 
 def _picked(step: Step, split: Split, operands: Sequence[Any], so_far: Any, first: Any) -> Any:

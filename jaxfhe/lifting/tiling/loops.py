@@ -5,17 +5,17 @@ axis is the one of `a`, while every tile needs the whole of `b`. Forwards, it pa
 and `sum` folds it. So all the steps share a loop, and the comparison never exists whole.
 
 A step joins the loop unless it needs the whole of something that the loop makes. Those that do are
-*late*, and run after the loop.
+*late*, and run after the loop. What a tile reads is made before the loop, unless it is too large to
+hold. Each tile then makes its own part, and with it any edges that it shares with its neighbours.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -27,7 +27,7 @@ from jaxfhe.circuit.kinds.tiles import Reach
 from jaxfhe.lifting import steps
 from jaxfhe.lifting.regions import Slot
 from jaxfhe.lifting.steps import Body, Step, Variable
-from jaxfhe.lifting.tiling import folds, splits
+from jaxfhe.lifting.tiling import folds, splits, through
 from jaxfhe.lifting.tiling.splits import Split
 from jaxfhe.lifting.tiling.surveys import Survey
 from jaxfhe.lifting.values import Shape, unbroadcast
@@ -115,23 +115,30 @@ class Loop:
         step = self._survey.makers[variable]
         return self.inside[step].outputs[step.outputs.index(variable)]
 
-    def giving(self, results: Sequence[Variable]) -> Turn:
+    def giving(self, results: Sequence[Variable], is_large: Callable[[Variable], bool]) -> Turn:
         """The part of the loop that these of its variables need."""
-        return Turn(self._survey, self, results)
+        return Turn(self._survey, self, results, is_large)
 
 
 class Turn:
     """What one turn of a loop computes, for tiles of any size.
 
     Attributes:
-        steps: The loop's own steps.
+        steps: The loop's own steps, and those that make its large operands.
         operands: What it reads from outside.
         folded: The steps that it folds, each with its carries.
         mapped: The other results.
     """
 
-    def __init__(self, survey: Survey, loop: Loop, results: Sequence[Variable]) -> None:
+    def __init__(
+        self,
+        survey: Survey,
+        loop: Loop,
+        results: Sequence[Variable],
+        is_large: Callable[[Variable], bool],
+    ) -> None:
         self._survey, self._loop, self.length = survey, loop, loop.length
+        self._is_large = is_large
         self.mapped = [AxisCut(v, axis) for v in results if (axis := loop.axis_of(v)) is not None]
         self._giving = {survey.makers[v] for v in results}
 
@@ -147,7 +154,9 @@ class Turn:
         self._work.reverse()
         made = {cut for step, split in self._work for cut in _writes(step, split)}
         self.operands = [cut for cuts in wanted.values() for cut in cuts if cut not in made]
-        self.steps = [step for step, _ in self._work if step in loop.inside]
+        self.steps = [
+            step for step, _ in self._work if step in loop.inside or not survey.is_free(step)
+        ]
         self.folded = {s: folds.carries(s, x, survey.slots) for s, x in self._work if x.fold}
         self.carries = [carry for own in self.folded.values() for carry in own]
 
@@ -157,22 +166,35 @@ class Turn:
         cuts = [cut for v in step.outputs if not survey.is_known(v) for cut in wanted.get(v, ())]
         if step in self._loop.inside:
             return [self._loop.inside[step]] if cuts or step in self._giving else []
-        if not survey.is_free(step):
-            return []
-        found = [Split((None,)) for cut in cuts if cut.axis is None]
-        for (_, axis, reach), split in itertools.product(cuts, survey.splits(step)):
-            (source,) = split.inputs
-            if split.outputs == (axis,) and not reach:
-                found += [split] * (splits.length(step, split) % self.length == 0)
-            elif split.outputs == (axis,) and source is not None:
-                is_same = step.inputs[0].aval.shape[source] == step.aval.shape[axis]
-                found += [split._replace(reach=reach, hands_on=True)] * is_same
-        return found
+        if survey.is_free(step):
+            found = [self._making(step, x) if x.axis is not None else Split((None,)) for x in cuts]
+        else:
+            found = [self._making(step, cut) for cut in cuts if self._is_made_here(step, cut)]
+        return list(dict.fromkeys(filter(None, found)))
+
+    def _is_made_here(self, step: Step, cut: AxisCut) -> bool:
+        is_unpacking = step.name == "copy" and self._survey.slots[step.inputs[0]].type.form
+        is_alone = is_unpacking and len(self._survey.readers[cut.variable]) == 1
+        return cut.axis is not None and (is_alone or self._is_large(cut.variable))
+
+    def _making(self, step: Step, cut: AxisCut) -> Split | None:
+        """The split by which a step gives these tiles of one of its results, if there is one."""
+        for split in self._survey.splits(step):
+            if split.fold or split.outputs[step.outputs.index(cut.variable)] != cut.axis:
+                continue
+            if not cut.reach and splits.length(step, split) % self.length == 0:
+                return split
+            lengths = {
+                v.aval.shape[a] for v, a in zip(step.outputs, split.outputs) if a is not None
+            }
+            if cut.reach and lengths == {splits.length(step, split)}:
+                return split._replace(ahead=cut.reach)
+        return None
 
     @property
     def is_ordered(self) -> bool:
         """Whether each tile must be one run of units, and follow the one before it."""
-        return any(split.reach or folds.is_ordered(step, split) for step, split in self._work)
+        return any(x.reach or x.ahead or folds.is_ordered(step, x) for step, x in self._work)
 
     @property
     def crossing(self) -> list[AxisCut]:
@@ -187,14 +209,14 @@ class Turn:
         known = None
         if slot.known is not None and (small := unbroadcast(slot.known)).shape[cut.axis] == 1:
             known = np.broadcast_to(small, self._shape(cut, size))
-        return dataclasses.replace(self._resized(slot, cut, size), known=known)
+        return dataclasses.replace(slot.resized(self._shape(cut, size)), known=known)
 
     def tile(self, size: int, results: Sequence[Slot]) -> Tile:
         """The turn for tiles of so many units, given the slots of the whole mapped results."""
         carry = [each.slot for each in self.carries]
         operands = [self._operand_slot(cut, size) for cut in self.operands]
         inputs = [*operands, *carry, Slot((), np.dtype(np.int32), (0, self.length - 1))]
-        tiles = [self._resized(slot, cut, size) for slot, cut in zip(results, self.mapped)]
+        tiles = [slot.resized(self._shape(cut, size)) for slot, cut in zip(results, self.mapped)]
         avals = [jax.core.ShapedArray(slot.shape, _jax_type(slot)) for slot in inputs]
         body = steps.trace(functools.partial(self._compute, size), avals)
         return Tile(body, inputs, [*carry, *tiles])
@@ -206,27 +228,29 @@ class Turn:
         for step, split in self._work:
             operands, made = [values[cut] for cut in _reads(step, split)], _writes(step, split)
             with step.in_its_line():
-                if split.reach and not split.hands_on:
-                    operands[0] = self._padded(step, _reads(step, split)[0], operands[0], start)
+                if split.reach:
+                    operands[0] = self._padded(step, _reads(step, split)[0], operands, start)
                 if split.fold:
                     unit = splits.length(step, split) // self.length
                     stretch = folds.Stretch(start * unit, size * unit)
                     carry[step], results = folds.folded(step, split, operands, carry[step], stretch)
                 else:
-                    results = splits.on_tile(step, split, operands, self._shape(made[0], size))
+                    first = next((cut for cut in made if cut.axis is not None), made[0])
+                    results = through.on_tile(step, split, operands, self._shape(first, size))
             values.update(zip(made, results, strict=True))
         return [*(x for own in carry.values() for x in own), *(values[cut] for cut in self.mapped)]
 
-    def _padded(self, step: Step, cut: AxisCut, tile: Any, start: Any) -> Any:
+    def _padded(self, step: Step, cut: AxisCut, operands: Sequence[Any], start: Any) -> Any:
         """A tile that may reach past the ends of its array, with the step's padding there."""
         assert cut.reach is not None and cut.axis is not None
         whole, (extent, before, extra) = cut.variable.aval.shape[cut.axis], cut.reach
-        if before <= 0 and extent + extra - before <= whole:
+        tile, name = operands[0], step.name.removeprefix("reduce_window_")
+        if name == "slice" or (before <= 0 and extent + extra - before <= whole):
             return tile
         shape = [n if axis == cut.axis else 1 for axis, n in enumerate(tile.shape)]
         places = lax.broadcasted_iota(np.int32, shape, cut.axis)
         places += cut.reach.first(start, self.length)
-        fill = folds.identity(step.name.removeprefix("reduce_window_"), tile.dtype)
+        fill = operands[1] if name == "pad" else folds.identity(name, tile.dtype)
         return jnp.where((places >= 0) & (places < whole), tile, fill)
 
     def _shape(self, cut: AxisCut, size: int) -> Shape:
@@ -235,20 +259,20 @@ class Turn:
             shape[cut.axis] = (cut.reach or Reach(shape[cut.axis])).size(size, self.length)
         return tuple(shape)
 
-    def _resized(self, slot: Slot, cut: AxisCut, size: int) -> Slot:
-        shape, crossing = self._shape(cut, size), slot.crossing
-        crossing = crossing and dataclasses.replace(
-            crossing, aval=jax.core.ShapedArray(shape, crossing.aval.dtype)
-        )
-        return dataclasses.replace(slot, shape=shape, crossing=crossing)
-
 
 def _jax_type(slot: Slot) -> Any:
     return jnp.dtype(slot.dtype.name) if slot.is_secret else slot.dtype
 
 
 def _operands(step: Step, split: Split) -> list[AxisCut]:
-    return list(map(AxisCut, step.inputs, split.inputs, [split.reach, *[None] * len(step.inputs)]))
+    def reach(variable: Variable, axis: int) -> Reach | None:
+        if not split.ahead:
+            return split.reach
+        own = split.reach or Reach(variable.aval.shape[axis])
+        return own.behind(split.ahead, splits.length(step, split))
+
+    pairs = zip(step.inputs, split.inputs)
+    return [AxisCut(v, axis, None if axis is None else reach(v, axis)) for v, axis in pairs]
 
 
 def _reads(step: Step, split: Split) -> list[AxisCut]:
@@ -256,8 +280,8 @@ def _reads(step: Step, split: Split) -> list[AxisCut]:
 
 
 def _writes(step: Step, split: Split) -> list[AxisCut]:
-    reach = split.reach if split.hands_on else None
-    cuts = (AxisCut(v, axis, reach) for v, axis in zip(step.outputs, split.outputs, strict=True))
+    pairs = zip(step.outputs, split.outputs, strict=True)
+    cuts = (AxisCut(v, axis, None if axis is None else split.ahead) for v, axis in pairs)
     return [cut for cut in cuts if cut.axis is not None or not split.fold]
 
 

@@ -1,42 +1,52 @@
-"""Rearranging the operands of a broadcast, in place of its result.
+"""Rearranging the operands of a broadcast, or a stored column, in place of what is made of them.
 
 With `m = a[:, None] == b`, a tile of `m[::-1, ::-1]` or of `m & m.T` is made of elements from
 other tiles of `m`, so no loop can hold both steps. But `m[::-1, ::-1]` is also
 `a[::-1, None] == b[::-1]`, which can be cut along either axis. If `m` has other readers too, that
-repeats its work, so it is the last thing that the tiler tries.
+repeats its work, so it is the last thing that the tiler tries. In the same way `(t > 9)[::-1]` is
+`t[::-1] > 9`, and a column `t` can be reversed while it is still packed.
 """
 
 from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from jaxfhe.lifting import steps
+from jaxfhe.lifting import clear_steps, steps
 from jaxfhe.lifting.regions import Slots
 from jaxfhe.lifting.steps import Body, Step, Variable
 from jaxfhe.lifting.tabulation import ELEMENTWISE
+from jaxfhe.lifting.tiling import stored
+
+_PICKS = "dynamic_slice", "gather"
 
 
 def with_moves_first(body: Body, inputs: Slots) -> Body:
-    """An equal body in which nothing rearranges the result of a broadcast; or `body` itself."""
-    writer, renamed = _Writer(), dict[Any, Variable]()
+    """An equal body that rearranges nothing made of a broadcast or a column; or `body` itself."""
+    columns = {v for v, slot in zip(body.inputs, inputs, strict=True) if stored.is_column(slot)}
+    writer, renamed = _Writer(columns), dict[Any, Variable]()
     secret = {v for v, slot in zip(body.inputs, inputs, strict=True) if slot and slot.is_secret}
     for given in body.steps:
         if not secret.isdisjoint(given.inputs):
             secret.update(given.outputs)
         step = dataclasses.replace(given, inputs=tuple(renamed.get(v, v) for v in given.inputs))
         is_open = step.inputs and step.inputs[0] in writer.spread and given.inputs[0] in secret
+        is_open = is_open and secret.isdisjoint(given.inputs[1:])
         with step.in_its_line():
-            if is_open and step.name in ("rev", "slice", "transpose"):
+            if is_open and (step.name in ("rev", "slice", "transpose") or _only_picks(step)):
                 renamed[step.outputs[0]] = writer.moved(step)
-            elif is_open and _only_sets(step) and secret.isdisjoint(given.inputs[1:]):
+            elif is_open and _only_sets(step):
                 renamed[step.outputs[0]] = writer.traced(_selected, step, *step.inputs)
+            elif given.outputs and given.outputs[0] in secret and writer.joins_large(step):
+                renamed[step.outputs[0]] = writer.traced(_overlaid, step, *step.inputs)
             else:
                 writer.add(step)
     outputs = tuple(renamed.get(v, v) for v in body.outputs)
@@ -47,10 +57,12 @@ class _Writer:
     """The steps of the new body.
 
     Attributes:
-        spread: The results of broadcasts, and of elementwise steps that read those.
+        columns: The stored columns, and what only moves their elements.
+        spread: The results of broadcasts, and of elementwise steps that read those or columns.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, columns: set[Variable]) -> None:
+        self.columns = columns
         self.steps: list[Step] = []
         self.spread: set[Variable] = set()
 
@@ -60,6 +72,17 @@ class _Writer:
             sizes = (v.aval.size for v in step.inputs)
             if any(1 < n < step.aval.size for n in sizes) or self.spread.intersection(step.inputs):
                 self.spread.update(step.outputs)
+        if step.name in ELEMENTWISE and self.columns.intersection(step.inputs):
+            self.spread.update(step.outputs)
+        elif step.name in stored.MOVES and step.inputs[0] in self.columns:
+            self.columns.update(step.outputs)
+
+    def joins_large(self, step: Step) -> bool:
+        """Whether it joins such arrays along their longest axis, and not all are columns."""
+        if step.name != "concatenate" or self.columns.issuperset(step.inputs):
+            return False
+        is_longest = step.params["dimension"] == np.argmax(step.aval.shape)
+        return bool(is_longest and (self.spread | self.columns).intersection(step.inputs))
 
     def traced(self, function: Callable[..., Any], step: Step, *operands: Variable) -> Variable:
         """Adds the steps of `function(step, *operands)`."""
@@ -74,7 +97,7 @@ class _Writer:
 
     def moved(self, move: Step) -> Variable:
         """Adds the steps that lead to the move's operand once more, on moved operands."""
-        wanted, chain = {move.inputs[0]}, list[Step]()
+        wanted, chain, indices = {move.inputs[0]}, list[Step](), move.inputs[1:]
         for step in reversed(self.steps):
             if any(v in wanted and v in self.spread for v in step.outputs):
                 chain.append(step)
@@ -84,10 +107,10 @@ class _Writer:
         for step in reversed(chain):
             if step.name == "broadcast_in_dim":
                 function = functools.partial(_moved_broadcast, step)
-                made[step.outputs[0]] = self.traced(function, move, *step.inputs)
+                made[step.outputs[0]] = self.traced(function, move, *step.inputs, *indices)
                 continue
             for variable in (v for v in step.inputs if v not in made):
-                made[variable] = self.traced(_moved, move, variable)
+                made[variable] = self.traced(_moved, move, variable, *indices)
             operands = tuple(made[variable] for variable in step.inputs)
             shape = jnp.broadcast_shapes(*(variable.aval.shape for variable in operands))
             result = Variable(jax.core.ShapedArray(shape, step.aval.dtype, step.aval.weak_type))
@@ -96,10 +119,13 @@ class _Writer:
         return made[move.inputs[0]]
 
 
-def _moved(move: Step, array: Any) -> Any:
+def _moved(move: Step, array: Any, *indices: Any) -> Any:
     """Applies a move to an array that broadcasts to its operand."""
     if not array.ndim:
         return array
+    if move.name in _PICKS:
+        whole = jnp.broadcast_to(array, move.inputs[0].aval.shape)
+        return clear_steps.bind(move, whole, *indices)[0]
     if move.name == "rev":
         return lax.rev(array, [axis for axis in move.params["dimensions"] if array.shape[axis] > 1])
     if move.name == "transpose":
@@ -111,12 +137,32 @@ def _moved(move: Step, array: Any) -> Any:
     return lax.slice(array, *zip(*kept))
 
 
-def _moved_broadcast(broadcast: Step, move: Step, array: Any) -> Any:
+def _moved_broadcast(broadcast: Step, move: Step, array: Any, *indices: Any) -> Any:
     shape, axes = broadcast.aval.shape, broadcast.params["broadcast_dimensions"]
     lengths = dict(zip(axes, array.shape, strict=True))
     thin = lax.broadcast_in_dim(array, [lengths.get(a, 1) for a in range(len(shape))], axes)
+    if move.name in _PICKS:
+        return _moved(move, thin, *indices)
     whole = jax.eval_shape(functools.partial(_moved, move), jax.ShapeDtypeStruct(shape, bool))
     return jnp.broadcast_to(_moved(move, thin), whole.shape)
+
+
+def _only_picks(step: Step) -> bool:
+    return step.name in _PICKS and not stored.fills(step)
+
+
+def _overlaid(join: Step, *parts: Any) -> Any:
+    """A concatenation as a choice among its parts, each padded to the whole length."""
+    axis, shape = join.params["dimension"], join.aval.shape
+    places = lax.broadcasted_iota(np.int32, shape, axis)
+    starts = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    result = None
+    for start, part in zip(starts, parts):
+        widths = [(0, 0, 0)] * len(shape)
+        widths[axis] = start, shape[axis] - start - part.shape[axis], 0
+        padded = lax.pad(part, np.zeros((), part.dtype), widths)
+        result = padded if result is None else lax.select(places >= start, padded, result)
+    return result
 
 
 def _only_sets(step: Step) -> bool:

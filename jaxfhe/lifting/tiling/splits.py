@@ -34,7 +34,7 @@ class Split(NamedTuple):
         fold: If a tile needs what the tiles before it found, the name under which `folds` has that.
         started: The operands that are the first values of carries, and which no tile reads.
         reach: How tiles are cut from the first operand, if they overlap or are shifted.
-        hands_on: Whether the step only prepares such tiles for another, so its result has them too.
+        ahead: The same for the results, if the step prepares such tiles for another.
     """
 
     inputs: Axes
@@ -42,7 +42,7 @@ class Split(NamedTuple):
     fold: str | None = None
     started: range = range(0)
     reach: Reach | None = None
-    hands_on: bool = False
+    ahead: Reach | None = None
 
 
 _SPLITS: dict[str, Callable[[Step], Iterable[Split]]] = {}
@@ -79,13 +79,13 @@ def on_tile(step: Step, split: Split, operands: Sequence[Any], shape: Shape) -> 
         return list(operands)
     params, axis = step.params, split.inputs[0]
     changed: dict[str, Any] = {n: None for n in ("sharding", "out_sharding") if n in params}
-    if split.reach and not split.hands_on and axis is not None:
+    if split.reach and axis is not None:
         changed |= _without_edges(step, axis, operands[0].shape[axis])
     elif step.name in _SHAPE_PARAMETERS:
         changed[_SHAPE_PARAMETERS[step.name]] = shape
     elif axis is not None and (name := next((n for n in _SIZES if n in params), None)):
         sizes = list(params[name])  # The step takes the whole of the axis, or one element of it.
-        sizes[axis] = min(sizes[axis], operands[0].shape[axis])
+        sizes[axis] = 1 if sizes[axis] == 1 else operands[0].shape[axis]
         changed[name] = tuple(sizes)
     return step.bind(*operands, **changed)
 
@@ -98,6 +98,8 @@ def _without_edges(step: Step, axis: int, size: int) -> dict[str, Any]:
 
     if step.name == "slice":
         return replaced("start_indices", axis, 0) | replaced("limit_indices", axis, size)
+    if step.name == "pad":
+        return replaced("padding_config", axis, (0, 0, 0))
     if step.name == "conv_general_dilated":
         axis = step.params["dimension_numbers"].lhs_spec.index(axis) - 2
     return replaced("padding", axis, (0, 0))
@@ -248,8 +250,11 @@ def _update(step: Step) -> Iterable[Split]:
 
 
 @_splits("pad")
-def _pad(step: Step) -> Iterable[Split]:
-    return _alike(step, [a for a, own in enumerate(step.params["padding_config"]) if not any(own)])
+def _pad(step: Step) -> Iterator[Split]:
+    for axis, (before, after, between) in enumerate(step.params["padding_config"]):
+        if not between:
+            reach = Reach(step.aval.shape[axis], int(before)) if before or after else None
+            yield Split((axis, None), (axis,), reach=reach)
 
 
 @_splits("reduce_window", "reduce_window_max", "reduce_window_min", "reduce_window_sum")

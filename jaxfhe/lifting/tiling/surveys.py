@@ -14,13 +14,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxfhe.circuit import BlockArray, Graph, Setting
+from jaxfhe.circuit import BlockArray, Graph, Setting, Sizes
 from jaxfhe.lifting import regions, taint
 from jaxfhe.lifting.interpreter import CONTROL_FLOW, Interpreter
 from jaxfhe.lifting.regions import Slot, Slots
 from jaxfhe.lifting.steps import Body, Step, Variable
 from jaxfhe.lifting.taint import Taint
-from jaxfhe.lifting.tiling import splits
+from jaxfhe.lifting.tiling import through
 from jaxfhe.lifting.tiling.splits import Split
 from jaxfhe.lifting.values import is_integer
 
@@ -56,12 +56,14 @@ class Survey:
     def splits(self, step: Step) -> list[Split]:
         """The ways to cut a step. A loop over tiles puts together only encrypted results."""
         if step not in self._splits:
+            results = self.body.outputs
             self._splits[step] = [
                 split
-                for split in splits.splits_of(step)
+                for split in through.splits_of(step)
                 if all(
-                    axis is None or v not in self.slots or self.slots[v].is_secret
+                    self.slots[v].is_secret if axis is not None else split.fold
                     for v, axis in zip(step.outputs, split.outputs)
+                    if v in self.slots and (axis is not None or self.readers[v] or v in results)
                 )
             ]
         return self._splits[step]
@@ -72,6 +74,10 @@ class Survey:
             return 0
         own = [self.slots[v] for v in step.inputs + step.outputs if v in self.slots]
         return _elements(step) * max(x.type.dtype.blocks for x in own if x.is_secret)
+
+    def exceeds(self, sizes: Sizes, most: float, variable: Variable) -> bool:
+        """Whether a variable would take more than so many bytes if it were held."""
+        return regions.bytes_of([self.slots.get(variable)], sizes) > most
 
     def needed(self, wanted: Iterable[Variable], given: Collection[Variable]) -> list[Step]:
         """The steps that compute some variables from others and from the inputs, in order."""
@@ -111,11 +117,11 @@ def surveyed(body: Body, inputs: Slots, setting: Setting) -> Survey:
     used = [*(v for step in body.steps for v in step.inputs), *filter(None, body.outputs)]
     made = [v for step in body.steps for v in step.outputs]
     variables = tuple(v for v in dict.fromkeys([*used, *made]) if v not in given)
-    found = outputs_of(Body(body.inputs, body.steps, variables), inputs, setting)
+    found = _outputs_of(Body(body.inputs, body.steps, variables), inputs, setting)
     return Survey(body, given | {v: slot for v, slot in zip(variables, found) if slot})
 
 
-def outputs_of(body: Body, inputs: Slots, setting: Setting) -> list[Slot | None]:
+def _outputs_of(body: Body, inputs: Slots, setting: Setting) -> list[Slot | None]:
     """The slots of a body's outputs."""
     types, found = regions.types_of(inputs), []
 
