@@ -118,6 +118,14 @@ def test_only_the_rows_that_are_read_are_unpacked(f, rows):
     assert jaxfhe.cost(jaxfhe.lift(f), card(), t).bootstraps == 4 * rows
 
 
+@pytest.mark.exhaustive
+@pytest.mark.filterwarnings("ignore:To stay within")
+def test_columns_of_unlike_widths_can_be_joined():
+    columns = [abstract(card(), (10**6,), dtype, packed=True) for dtype in ("uint6", "uint8")]
+    lifted = jaxfhe.lift(lambda *xs: jnp.concatenate(xs).max(), memory_bytes=16 * GB)
+    assert jaxfhe.cost(lifted, card(), *columns).fits
+
+
 def test_rows_of_several_columns_keep_their_own_masks():
     client, server = jaxfhe.generate_keys(jaxfhe.params.INSECURE_TEST, compression=True)
     a, b = draw(u8, 300), draw(u8, 2, 70)

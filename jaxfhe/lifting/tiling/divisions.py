@@ -65,9 +65,8 @@ class Division:
             middle = survey.needed(taken, ())
         elif isinstance(middle, Enclosure):
             results = [v for v, _ in middle.results]
-            taken = [*middle.fixed, *(v for v, _ in middle.others)]
-            taken = [v for v in taken if v in survey.makers and not survey.is_known(v)]
-            middle = survey.needed(taken, ())
+            taken = [v for v in middle.fixed if v in survey.makers and not survey.is_known(v)]
+            middle = survey.needed([*taken, *(v for v, _ in middle.others)], ())
         last, read = self._after(self._worth_handing(middle) | {*results})
         self.handed = list(dict.fromkeys([*taken, *(v for v in read if v not in results)]))
         work, inside = (

@@ -27,7 +27,8 @@ from jaxfhe.lifting.taint import Taint
 from jaxfhe.lifting.tiling.surveys import Survey
 from jaxfhe.lifting.tiling.through import run
 
-_MOST_UNROLLED_STEPS = 256
+# Each turn may need a loop of its own, and the search for those takes long.
+_MOST_UNROLLED_TURNS = 8
 
 
 def fixed_operands(step: Step) -> tuple[Variable, ...]:
@@ -53,7 +54,7 @@ def opened(survey: Survey, step: Step) -> Body | None:
         return None
     elif not loop_arity(step)[1] and len(step.inputs) > loop_arity(step)[0]:
         function = _mapped
-    elif step.params["length"] * len(step.bodies[0].steps) <= _MOST_UNROLLED_STEPS:
+    elif step.params["length"] <= _MOST_UNROLLED_TURNS:
         function = _unrolled
     else:
         return None

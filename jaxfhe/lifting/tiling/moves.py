@@ -31,7 +31,8 @@ _PICKS = "dynamic_slice", "gather"
 
 def with_moves_first(body: Body, inputs: Slots) -> Body:
     """An equal body that rearranges nothing made of a broadcast or a column; or `body` itself."""
-    columns = {v for v, slot in zip(body.inputs, inputs, strict=True) if stored.is_column(slot)}
+    pairs = zip(body.inputs, inputs, strict=True)
+    columns = {v: (x.type.form, x.type.dtype) for v, x in pairs if x and stored.is_column(x)}
     writer, renamed = _Writer(columns), dict[Any, Variable]()
     secret = {v for v, slot in zip(body.inputs, inputs, strict=True) if slot and slot.is_secret}
     for given in body.steps:
@@ -57,11 +58,11 @@ class _Writer:
     """The steps of the new body.
 
     Attributes:
-        columns: The stored columns, and what only moves their elements.
+        columns: The stored columns, and what only moves their elements, with the form and type.
         spread: The results of broadcasts, and of elementwise steps that read those or columns.
     """
 
-    def __init__(self, columns: set[Variable]) -> None:
+    def __init__(self, columns: dict[Variable, Any]) -> None:
         self.columns = columns
         self.steps: list[Step] = []
         self.spread: set[Variable] = set()
@@ -72,17 +73,18 @@ class _Writer:
             sizes = (v.aval.size for v in step.inputs)
             if any(1 < n < step.aval.size for n in sizes) or self.spread.intersection(step.inputs):
                 self.spread.update(step.outputs)
-        if step.name in ELEMENTWISE and self.columns.intersection(step.inputs):
+        if step.name in ELEMENTWISE and self.columns.keys() & step.inputs:
             self.spread.update(step.outputs)
         elif step.name in stored.MOVES and step.inputs[0] in self.columns:
-            self.columns.update(step.outputs)
+            self.columns.update(dict.fromkeys(step.outputs, self.columns[step.inputs[0]]))
 
     def joins_large(self, step: Step) -> bool:
-        """Whether it joins such arrays along their longest axis, and not all are columns."""
-        if step.name != "concatenate" or self.columns.issuperset(step.inputs):
+        """Whether it joins such arrays along their longest axis, other than alike columns."""
+        kinds = set(map(self.columns.get, step.inputs))
+        if step.name != "concatenate" or (len(kinds) == 1 and None not in kinds):
             return False
         is_longest = step.params["dimension"] == np.argmax(step.aval.shape)
-        return bool(is_longest and (self.spread | self.columns).intersection(step.inputs))
+        return bool(is_longest and {*self.spread, *self.columns}.intersection(step.inputs))
 
     def traced(self, function: Callable[..., Any], step: Step, *operands: Variable) -> Variable:
         """Adds the steps of `function(step, *operands)`."""
