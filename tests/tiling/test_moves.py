@@ -24,7 +24,9 @@ def random_program(seed):
                 lambda x=x, axis=axis: jnp.where(x > 0, x.sum(axis, keepdims=True), 3 * x),
                 lambda x=x: x ^ full[tuple(map(slice, x.shape))] ^ x[::-1],
                 lambda x=x, ends=ends: x.at[ends[0], ends[1]].set(7),
-            ][rng.integers(6)]()
+                lambda x=x, ends=ends: x[:, np.array([-1, 0, 0, *ends[1]])],
+                lambda x=x, axis=axis: jnp.roll(x, 2, axis),
+            ][rng.integers(8)]()
         return [x[::-1], x.max(0)]
 
     return program
@@ -37,5 +39,7 @@ def test_random_moves_give_the_same_results(seed):
     body = steps.trace(random_program(seed), [jax.typeof(x) for x in arrays])
     other = with_moves_first(body, [Slot.for_any(v.aval, is_secret=True) for v in body.inputs])
     assert other is not body
+    # A step whose operands are known is folded by its equation, so that must have its shapes.
+    assert all(step.equation.outvars[0].aval.shape == step.aval.shape for step in other.steps)
     for got, expected in zip(jax.jit(other)(*arrays), jax.jit(body)(*arrays), strict=True):
         np.testing.assert_array_equal(got, expected, strict=True)

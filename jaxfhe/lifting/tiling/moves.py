@@ -113,12 +113,13 @@ class _Writer:
                 continue
             for variable in (v for v in step.inputs if v not in made):
                 made[variable] = self.traced(_moved, move, variable, *indices)
-            operands = tuple(made[variable] for variable in step.inputs)
-            shape = jnp.broadcast_shapes(*(variable.aval.shape for variable in operands))
-            result = Variable(jax.core.ShapedArray(shape, step.aval.dtype, step.aval.weak_type))
-            self.add(dataclasses.replace(step, inputs=operands, outputs=(result,)))
-            made[step.outputs[0]] = result
+            with step.in_its_line():
+                made[step.outputs[0]] = self.traced(_again, step, *(made[v] for v in step.inputs))
         return made[move.inputs[0]]
+
+
+def _again(step: Step, *arrays: Any) -> Any:
+    return clear_steps.bind(step, *arrays)[0]
 
 
 def _moved(move: Step, array: Any, *indices: Any) -> Any:
