@@ -52,10 +52,10 @@ PROGRAMS = {
     "map": (lambda t, q, n: lax.map(lambda x: count(t, x), q), 1.1),
     "while": (clear_while, None),
     "selections": (lambda t, q, n: (t[::-1] > jnp.roll(t, 2) ^ t[7]).sum(dtype=u8), 1.5),
-    "windows of windows": (lambda *xs: windows_of_windows(*xs).max(), 1.1),
-    "search": (lambda t, q, n: jnp.searchsorted(EDGES, t).sum(dtype=u8), 1.1),
 }
 MORE_PROGRAMS = {
+    "windows of windows": (lambda *xs: windows_of_windows(*xs).max(), 1.1),
+    "search": (lambda t, q, n: jnp.searchsorted(EDGES, t).sum(dtype=u8), 1.1),
     "long scan": (long_scan, 2),
     "short loop": (lambda t, q, n: lax.fori_loop(0, 3, lambda i, c: c + count(t, q[i]), q[0]), 1.1),
     "loop of rows": (lambda t, q, n: lax.fori_loop(0, 70, lambda i, c: c ^ t[i % 9], q[0]), 0.01),
@@ -94,9 +94,8 @@ def test_a_column_that_cannot_be_held_gives_the_results_of_jax(name):
 
 
 @pytest.mark.filterwarnings("ignore:To stay within")
-@pytest.mark.parametrize(
-    "name", ["map", *(exhaustive(x) for x in ALL if x not in ("map", "while"))]
-)
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", [name for name in ALL if ALL[name][1]])
 def test_a_million_rows_fit_at_few_more_bootstraps(name):
     (f, most), server = ALL[name], card()
     arguments = abstract(server, (10**6,), "uint8", True), abstract(server, (3,), "uint8"), i8(2)

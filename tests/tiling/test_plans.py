@@ -232,6 +232,7 @@ def test_a_program_that_cannot_be_cut_is_refused_with_the_cause(f, goal, cause):
         jax.jit(lifted).lower(server, x)
 
 
+@pytest.mark.exhaustive
 def test_a_limit_that_is_missed_is_answered_with_one_that_would_do_and_with_the_line():
     def f(a):
         matches = (a[:, None] == a).sum(1, dtype=np.uint8)

@@ -105,7 +105,7 @@ class Fitter:
         return best
 
     def _after_selecting(
-        self, found: stored.Selected, inputs: Slots, outputs: Slots, room: int, is_call: bool
+        self, found: stored.Narrowed, inputs: Slots, outputs: Slots, room: int, is_call: bool
     ) -> Plan | None:
         """The plan that first makes new columns of the elements of the old."""
         numbered = [

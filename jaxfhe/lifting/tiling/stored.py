@@ -37,7 +37,7 @@ _SLACK = 1.02
 _LAUNCH_ELEMENTS = 100
 
 
-class Selected(NamedTuple):
+class Narrowed(NamedTuple):
     """A body without its selections from columns.
 
     Attributes:
@@ -74,7 +74,7 @@ def with_copies(body: Body, inputs: Slots) -> Body:
     return Body(tuple(variables), (*copies, *body.steps), body.outputs)
 
 
-def selected(body: Body, inputs: Slots, sizes: Sizes, most: float) -> Selected | None:
+def selected(body: Body, inputs: Slots, sizes: Sizes, most: float) -> Narrowed | None:
     """The body with its columns selected from beforehand, if that is of use.
 
     That may unpack an element many times. It is then done only to columns that would take over
@@ -103,7 +103,7 @@ def selected(body: Body, inputs: Slots, sizes: Sizes, most: float) -> Selected |
     if not new:
         return None
     numbers = [tuple(n for n, x in enumerate(body.inputs) if x in sources[v]) for v in new]
-    return Selected(
+    return Narrowed(
         Body((*body.inputs, *new), rest, body.outputs),
         [slots[body.inputs[own[0]]].resized(v.aval.shape) for v, own in zip(new, numbers)],
         numbers,
