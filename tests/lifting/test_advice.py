@@ -87,6 +87,7 @@ WRITES = [{"x": U8, "i": np.array(-1, np.int8), "y": np.array(7, np.uint8)}]
 ORACLES = {
     "jnp.asarray(table)[x]": (look_up, each(U8, I8.astype(np.int16), table=TABLE)),
     "jnp.asarray(table)[i]": (look_up, [{"i": np.int8([-127, 126]), "table": TABLE[:127]}]),
+    "x == jnp.roll(x, 1)": (lambda x: x == np.roll(x, 1), each(U8, I8)),
     "x[i]": (lambda x, i: x[i.astype(int)], [{"x": U8, "i": np.int8([-6, -1, 0, 5])}]),
     "x.at[i].set(y)": (written, WRITES),
     "x = x.at[i].set(y)": (written, WRITES),

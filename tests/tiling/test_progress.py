@@ -139,3 +139,20 @@ def test_a_mapped_call_without_tiles_draws_one_bar(bars, goal, axes):
     with jax.disable_jit():
         lifted(server, x)
     assert [bar.steps for bar in bars] == [[1], [1]]
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, count: lax.cond(count > 0, lambda x: x + 7, lambda x: x, x),
+        exhaustive(lambda x, count: lax.fori_loop(0, count, lambda _, x: x + 7, x)),
+        exhaustive(lambda x, _: x + 7),
+    ],
+    ids=["branch", "loop", "two rows"],
+)
+def test_long_work_that_fits_gets_short_tiles(bars, f):
+    client, server = jaxfhe.simulation_keys(jaxfhe.params.MULTI_BIT, device="h100")
+    values = np.resize(VALUES, (2, 30_000))
+    got = jaxfhe.lift(f, progress=True)(server, client.encrypt(values), np.int32(1))
+    np.testing.assert_array_equal(client.decrypt(got), values + 7)
+    assert len(bars[0].steps) > 3

@@ -142,6 +142,8 @@ class Fitter:
             tried.update(divisions)
             if found := self._best_loop(survey, new, room, bootstraps, briefly):
                 yield found[0].plan(self.plan, self.setting, room, found[1])
+        if self.streams and max(costly, key=survey.weight).name in CONTROL_FLOW:
+            briefly = False  # The tiles of a branch or a loop may have to lie within it.
         if not briefly:
             yield from self._around_control(survey, outputs, room, costly)
         if len(costly) > 1 and not briefly:
@@ -227,6 +229,9 @@ class Fitter:
             for division in sorted(divisions, key=rank)
             if division.turn and division.turn.steps and division.held_bytes < room
         }
+        if self.streams and briefly:  # A short axis, such as that of `vmap`, gives long tiles.
+            fine = next((division for division in sizers if sizers[division].is_fine), None)
+            sizers = dict(sorted(sizers.items(), key=lambda item: item[0] is not fine))
         best, least = None, math.inf
         for nests in (False,) if briefly else (False, True):
             for division, sizer in sizers.items():

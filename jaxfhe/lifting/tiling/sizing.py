@@ -84,6 +84,11 @@ class Sizer:
         self._tile = functools.cache(lambda size: turn.tile(size * self._runs, results))
         self._whole = functools.cache(lambda size: planner.whole(*self._tile(size)))
 
+    @property
+    def is_fine(self) -> bool:
+        """Whether one unit has little more work than a tile needs."""
+        return self._whole(1).price.bootstraps <= 2 * tile_work(self._whole(1))
+
     def tiling(self, nests: bool) -> Tiling | None:
         """The best tiles that it finds, if any.
 
