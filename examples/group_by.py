@@ -36,6 +36,7 @@ WHOLE_NUMBER = re.compile(
 )
 
 TOTAL = re.compile(r"(.*\s|sub-?)?(totals?|sum|average)\W*", re.IGNORECASE)
+SUBTOTAL = re.compile(r"^(sub-?)?totals?\W+", re.IGNORECASE)  # before a department's name
 WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # how .xlsx and .ods files begin, and .xls
 
 
@@ -77,6 +78,9 @@ def read_table(path, encoding=None, thousands=""):
         raise TableError(f"Line {start}: A quote is misplaced or never closed ({error}).") from None
     if not table["age"]:
         raise TableError("It has no rows below its header.")
+    names = set(table["department"])
+    if subtotals := sorted(name for name in names if SUBTOTAL.sub("", name) in names - {name}):
+        raise TableError(f"{subtotals[0]!r} looks like a row of totals. Remove that row.")
     if ends_in_totals(table):
         raise TableError(
             f"Its last row, {table['department'][-1]!r}, holds the total of the salaries above it. "
@@ -118,7 +122,9 @@ def named_cells(row, header, delimiter):
     if missing := [name for name in COLUMNS if not named[name]]:
         raise TableError(f"It has no {missing[0]}. Fill it in, or remove a row of totals or notes.")
     if TOTAL.fullmatch(named["department"]):
-        raise TableError(f"{named['department']!r} looks like a row of totals. Remove that row.")
+        raise TableError(
+            f"{named['department']!r} looks like a row of totals. Remove or rename it."
+        )
     return named
 
 

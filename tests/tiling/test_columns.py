@@ -37,6 +37,23 @@ def clear_while(t, q, n):
     return lax.while_loop(lambda state: state[0] < n, turn, (i8(0), q[0]))
 
 
+def random_map(t, q, n):
+    def one(seed):  # Under `vmap`, this generator would use only the first key.
+        return count(t, jax.random.bits(jax.random.wrap_key_data(seed, impl="rbg"), (), u8))
+
+    return lax.map(one, np.arange(12, dtype=np.uint32).reshape(3, 4))
+
+
+def guarded_map(t, q, n):
+    def one(x):  # Under `vmap`, the loop would also run for 0, and never end.
+        def halved():
+            return count(t, lax.while_loop(lambda y: y % 2 == 0, lambda y: y // 2, x))
+
+        return lax.cond(x > 0, halved, lambda: u8(0))
+
+    return lax.map(one, u8([100, 0]) * n.astype(u8))
+
+
 def windows_of_windows(t, q, n):
     inner = moving(lax.min, 255, t + q[0], (3,), (2,), [(2, 1)])
     return moving(lax.add, 0, inner, (2,), (1,), [(1, 2)], None, (2,))
@@ -50,11 +67,13 @@ def convolved(t, q, n):
 # a million rows may take, as a multiple of those without tiles.
 PROGRAMS = {
     "map": (lambda t, q, n: lax.map(lambda x: count(t, x), q), 1.1),
+    "random map": (random_map, None),
     "while": (clear_while, None),
     "selections": (lambda t, q, n: (t[::-1] > jnp.roll(t, 2) ^ t[7]).sum(dtype=u8), 1.5),
 }
 MORE_PROGRAMS = {
     "windows of windows": (lambda *xs: windows_of_windows(*xs).max(), 1.1),
+    "guarded map": (guarded_map, None),
     "search": (lambda t, q, n: jnp.searchsorted(EDGES, t).sum(dtype=u8), 1.1),
     "long scan": (long_scan, 2),
     "short loop": (lambda t, q, n: lax.fori_loop(0, 3, lambda i, c: c + count(t, q[i]), q[0]), 1.1),
@@ -73,6 +92,7 @@ MORE_PROGRAMS = {
     "joined to others": (lambda t, q, n: jnp.concatenate([q, t + 1, EDGES]).argmax(), 1.1),
     "convolution": (convolved, 1.1),
     "digitize": (lambda t, q, n: jnp.digitize(t, EDGES).sum(dtype=u8), 1.1),
+    "one entry set": (lambda t, q, n: t.at[3].set(255).argmax(), 1.1),
     "running sum": (lambda t, q, n: (jnp.cumsum(t, dtype=np.uint32) > 1000).sum(), 1.1),
 }
 ALL = PROGRAMS | MORE_PROGRAMS

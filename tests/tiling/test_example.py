@@ -61,6 +61,7 @@ def test_a_spreadsheets_file_gives_the_clean_table(example, tmp_path, text, enco
         ("department", "PK\x03\x04", r"a workbook, such as \.xlsx"),
         ("y\nBüro,41,1200", "y,note\nBüro,41,1,200,", "Line 2: It has more cells"),
         ("NA,39,3000", "Büro Total,41,1200", "Line 3: 'Büro Total' looks like a row of totals"),
+        ("NA,39,3000", "Total Büro,41,1200", "'Total Büro' looks like a row of totals"),
         ("45000\n", "45000\nGesamt,47,49200\n", "last row, 'Gesamt', holds the total"),
         ("salary", "salary,age", "Two columns are called age"),
     ],

@@ -52,7 +52,7 @@ def opened(survey: Survey, step: Step) -> Body | None:
         function = functools.partial(_branch, survey.slots[step.inputs[0]].known)
     elif step.name != "scan" or not step.params["length"]:
         return None
-    elif not loop_arity(step)[1] and len(step.inputs) > loop_arity(step)[0]:
+    elif not loop_arity(step)[1] and len(step.inputs) > loop_arity(step)[0] and _may_map(step):
         function = _mapped
     elif step.params["length"] <= _MOST_UNROLLED_TURNS:
         function = _unrolled
@@ -86,6 +86,17 @@ def _branch(known: Any, step: Step, index: Any, *operands: Any) -> list[Any]:
         return run(step.bodies[min(max(int(known), 0), len(step.bodies) - 1)], *operands)
     options = zip(*(run(branch, *operands) for branch in step.bodies))
     return [None if own[0] is None else lax.select_n(index, *own) for own in options]
+
+
+def _may_map(step: Step) -> bool:
+    """Whether `vmap` surely does what a loop over the step would.
+
+    It runs both sides of a branch, so it may enter a `while_loop` that was guarded and never ends.
+    It also gives some random generators other numbers, and calls a callback in another way.
+    """
+    if step.name in ("while", "pure_callback") or step.name.startswith(("random_", "rng_")):
+        return False
+    return all(_may_map(inner) for body in step.bodies for inner in body.steps)
 
 
 def _mapped(step: Step, *operands: Any) -> list[Any]:

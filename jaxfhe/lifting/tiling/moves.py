@@ -39,12 +39,13 @@ def with_moves_first(body: Body, inputs: Slots) -> Body:
         if not secret.isdisjoint(given.inputs):
             secret.update(given.outputs)
         step = dataclasses.replace(given, inputs=tuple(renamed.get(v, v) for v in given.inputs))
-        is_open = step.inputs and step.inputs[0] in writer.spread and given.inputs[0] in secret
-        is_open = is_open and secret.isdisjoint(given.inputs[1:])
+        first = step.inputs[0] if step.inputs and given.inputs[0] in secret else None
+        is_placed_openly = secret.isdisjoint(given.inputs[1:])
+        is_open = is_placed_openly and first in writer.spread
         with step.in_its_line():
             if is_open and (step.name in ("rev", "slice", "transpose") or _only_picks(step)):
                 renamed[step.outputs[0]] = writer.moved(step)
-            elif is_open and _only_sets(step):
+            elif (is_open or (is_placed_openly and first in columns)) and _only_sets(step):
                 renamed[step.outputs[0]] = writer.traced(_selected, step, *step.inputs)
             elif given.outputs and given.outputs[0] in secret and writer.joins_large(step):
                 renamed[step.outputs[0]] = writer.traced(_overlaid, step, *step.inputs)
