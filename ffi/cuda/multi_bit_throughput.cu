@@ -145,12 +145,16 @@ JAXFHE_DEVICE void to_words(Words& words, const Line& x, const Job& job, const P
   }
 }
 
+// A product is too large for a double to hold its lowest bits, so many words are ties. Half of them
+// are rounded down. If all went up, their errors would add up along the secret's coefficients, and
+// nearly triple the variance.
 JAXFHE_DEVICE void to_digits(Line& digits, const Words& words, const Job& job) {
   const TopDigit digit(job.geometry.base_log);
 #pragma unroll
   for (int n = 0; n < 32; ++n) {
-    const int j = dft32_nth_input(n);
-    digits[j] = {digit.of<Convert::kByUnit>(words[j].x), digit.of<Convert::kByUnit>(words[j].y)};
+    const int j = dft32_nth_input(n), ties_down = j % 2;
+    digits[j] = {digit.of<Convert::kByUnit>(words[j].x - ties_down),
+                 digit.of<Convert::kByUnit>(words[j].y - ties_down)};
   }
 }
 
