@@ -90,11 +90,12 @@ def execute(
     entries = [None if each.entries is None else each.entries.T for each in inputs]
     widths = [tuple(share.width for share in launch) for launch in launches]
     launch = functools.partial(_launch, evaluator, groups, entries)
+    table = np.array([group.spans for group in groups], np.int32).transpose(2, 0, 1)
 
     if unroll:
         for index, own in enumerate(widths):
-            spans = [_Span(*(int(column[index]) for column in group.spans)) for group in groups]
-            counts = [span.readout_count for span in spans]
+            spans = table[index].tolist()
+            counts = [_Span(*span).readout_count for span in spans]
             stores = _write(groups, stores, spans, launch(own, counts, counts, stores, spans))
             stores = [_settled(store) for store in stores]
     else:
@@ -108,11 +109,13 @@ def execute(
         branches = [functools.partial(launch, own, counts, room) for own, counts in zip(menu, most)]
 
         def step(stores: list[Array], row: Any) -> tuple[list[Array], None]:
+            # No span is negative. But XLA would turn a bare slice into a copy from an address that
+            # changes, and so would have to rewrite a GPU's graph for every launch.
+            choice, spans = row[0], lax.max(row[1], np.int32(0))
             # The branches only read the stores. Writing in them would make XLA copy a store.
-            choice, spans = row
             return _write(groups, stores, spans, lax.switch(choice, branches, stores, spans)), None
 
-        stores, _ = lax.scan(step, stores, (choices, [group.spans for group in groups]))
+        stores, _ = lax.scan(step, stores, (choices, table))
     return [_export(evaluator, *each) for each in zip(wirings, groups, stores, strict=True)]
 
 
@@ -153,9 +156,13 @@ def _launch(
     counts: Sequence[int],
     room: Sequence[int],
     stores: Sequence[Array],
-    spans: Sequence[_Span],
+    row: Any,
 ) -> list[Array]:
-    """For each group, `counts` blocks read out of `widths` rotations, padded to `room`."""
+    """For each group, `counts` blocks read out of `widths` rotations, padded to `room`.
+
+    `row` has the fields of each group's `_Span`.
+    """
+    spans = [_Span(*fields) for fields in row]
     active = [index for index, width in enumerate(widths) if width]
     rotations = {
         i: _window(groups[i].rotations, spans[i].first_rotation, widths[i]) for i in active
@@ -222,9 +229,9 @@ def read_out(accumulators: Array, poison: Array, readouts: Readouts) -> Array:
 
 
 def _write(
-    groups: Sequence[_SlottedWiring], stores: Sequence[Array], spans: Sequence[_Span], results: Any
+    groups: Sequence[_SlottedWiring], stores: Sequence[Array], row: Any, results: Any
 ) -> list[Array]:
-    written = []
+    written, spans = [], [_Span(*fields) for fields in row]
     for group, store, span, blocks in zip(groups, stores, spans, results, strict=True):
         targets = _window(group.readouts.targets, span.first_readout, len(blocks))
         if not isinstance(targets, np.ndarray):  # idle lanes aim past the end, and are dropped
