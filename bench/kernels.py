@@ -38,6 +38,7 @@ SETS = {
         Geometry(920, 1, 2048, 22, 1, 4),
         {
             "eight_sms": [1, 8],
+            "four_sms": [16, 20],
             "two_sms": [32, 40],
             "one_sm": [48, 56, 64, 72, 80],
             "throughput": [16, 1056],

@@ -7,6 +7,6 @@ namespace jaxfhe {
 // arguments could crash the process or give wrong results. Raise this number, and
 // `INTERFACE_VERSION` in jaxfhe/backends/library.py with it, whenever an exported function, a
 // handler's operands or attributes, a shared struct or the layout of a prepared key changes.
-constexpr int kInterfaceVersion = 2;
+constexpr int kInterfaceVersion = 3;
 
 }  // namespace jaxfhe

@@ -69,13 +69,12 @@ JAXFHE_DEVICE Monomials look_up(uint2 packed, int frequency, const BuilderShared
   return monomials;
 }
 
-template <bool kHopper>
+template <bool kHopper, class Bundle>
 JAXFHE_DEVICE void run_task(const Task& task, const Ring& ring, const BuilderShared& shared) {
   const int frequency = lane_frequency(task.band, task.lane);
   const int first_row = threadIdx.x % 32 / 4;
-  double2* const target =
-      ring.bundle(task.step % ring.depth, first_row) +
-      bundle_slot(task.band, task.lane, 0, fragment_entry(frequency, threadIdx.x % 4));
+  double2* const target = ring.bundle(task.step % ring.depth, first_row) +
+                          Bundle::slot(frequency, fragment_entry(frequency, threadIdx.x % 4));
 #pragma unroll
   for (int tile = 0; tile < kMaxTiles; ++tile) {
     if (tile >= ring.tiles) break;
@@ -89,7 +88,8 @@ JAXFHE_DEVICE void run_task(const Task& task, const Ring& ring, const BuilderSha
     if (first_row + kTileRows * tile < ring.rows) {
 #pragma unroll
       for (int quarter = 0; quarter < 4; ++quarter) {
-        target[kTileRows * tile * kBundlePoints + bundle_slot(0, 0, quarter, 0)] = entries[quarter];
+        target[kTileRows * tile * kBundlePoints + Bundle::slot(256 * quarter, 0)] =
+            entries[quarter];
       }
     }
   }
@@ -97,7 +97,7 @@ JAXFHE_DEVICE void run_task(const Task& task, const Ring& ring, const BuilderSha
 
 // The work of block `builder` of `builders`. Each warp takes its tasks in order, on its own. A
 // block's warps are given tasks far apart, so that some compute while the others wait.
-template <bool kHopper>
+template <bool kHopper, class Bundle = RowBundle>
 JAXFHE_DEVICE void build_bundles(const Job& job, const Ring& ring, const BuilderShared& shared,
                                  int builder, int builders) {
   unsigned index = warp_index() * builders + builder, fetched = 0;
@@ -108,7 +108,7 @@ JAXFHE_DEVICE void build_bundles(const Job& job, const Ring& ring, const Builder
   while (task.step < ring.steps) {
     if (task.step >= ring.depth && fetched < ring.readers)
       await_count(readers_done(), ring.readers);
-    run_task<kHopper>(task, ring, shared);
+    run_task<kHopper, Bundle>(task, ring, shared);
 
     // Three trips to memory overlap here: the next task's loads, a look at its slot, and the fence,
     // which both releases this task's stores and acquires what the look saw.

@@ -13,6 +13,12 @@ template <int kPointCount>
 struct alignas(128) Inbox {
   double2 points[kPointCount];
   Arrival arrival;  // of the points from other blocks; one phase a step
+
+  // Stores in the inbox that lies at this one's address in block `rank` of the cluster.
+  JAXFHE_DEVICE void store_in_peer(int rank, int slot, double2 value) {
+    const uint32_t inbox = peer_address(this, rank);
+    peer_store(inbox + slot * sizeof(double2), value, inbox + offsetof(Inbox, arrival));
+  }
 };
 
 using BandInbox = Inbox<304>;  // 256 points; the rest pads the transposes, which reuse it

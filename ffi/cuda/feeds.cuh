@@ -4,7 +4,7 @@
 //   kGgswPoints    its size
 //   kRecycled      whether its memory is used again, so that release() matters
 //   slot(...)      where a band, lane, quarter and entry lie within it
-//   await(step)    returns its address once it is ready; called once for each step, in order
+//   await(step)    returns its address once it is ready
 //   release(step)  says that one of its readers has finished with it
 //
 // A *feed* stands between a source and the threads that compute. In every step each of them calls
@@ -76,14 +76,29 @@ class alignas(128) StagedFeed {
   Arrival filled_[2], emptied_[2];
 };
 
-// The shared memory of a block that runs rotate_row.cuh with a StagedFeed.
-template <int kSms, bool kMultiBit, class Source, int kThreads, int kLevels = 1>
+// rotate_row.cuh in the form that StagedRow takes.
+template <int kSmCount, bool kMultiBit, class Source, int kLevels = 1>
+struct EightWarpRow : RowShared<kSmCount, kLevels> {
+  static constexpr int kSms = kSmCount;
+
+  static JAXFHE_DEVICE int ggsw_count(const Job& row) {
+    return kLevels * step_count<kMultiBit>(row);
+  }
+  template <class Feed>
+  JAXFHE_DEVICE void rotate(const Job& row, const Dft8Twiddles& pass1, Feed& feed) {
+    rotate_row<kSms, kMultiBit, Source>(row, pass1, *this, feed);
+  }
+};
+
+// The shared memory of a block that runs its part of a row with a StagedFeed. `Row` is the rest of
+// that memory, with kSms blocks to a row, and kWarps that rotate in each.
+template <class Row, class Source, int kThreads>
 struct StagedRow {
-  static constexpr int kWarps = kBands / kSms;
+  static constexpr int kSms = Row::kSms, kWarps = Row::kWarps;
   static constexpr int kBlockThreads = kThreads;
   static_assert(kThreads > 32 * kWarps && kThreads % 128 == 0, "the last warp fetches");
 
-  RowShared<kSms, kLevels> row;
+  Row row;
   StagedFeed<Source::kGgswPoints / kSms, kWarps> feed;  // 128 KiB or so, divided among the blocks
 
   JAXFHE_DEVICE void initialize() {
@@ -96,13 +111,12 @@ struct StagedRow {
     // More than eight warps start with too few registers for those that rotate.
     if (warp_index() < (kWarps < 4 ? 4 : kWarps)) {
       if constexpr (kThreads > 256)
-        grow_registers<(kSms > 1 ? 248 : kThreads == 384 ? 240 : 232)>();
-      if (kWarps >= 4 || warp_index() < kWarps)
-        rotate_row<kSms, kMultiBit, Source>(job, pass1, row, feed);
+        grow_registers<(kWarps <= 4 ? 248 : kThreads == 384 ? 240 : 232)>();
+      if (kWarps >= 4 || warp_index() < kWarps) row.rotate(job, pass1, feed);
     } else {
       if constexpr (kThreads > 256) shrink_registers<24>();
       if (threadIdx.x == kThreads - 32)
-        feed.fetch_all(source, kLevels * step_count<kMultiBit>(job), blockIdx.x % kSms);
+        feed.fetch_all(source, Row::ggsw_count(job), blockIdx.x % kSms);
       __syncwarp();
     }
     if constexpr (kSms > 1) cluster_sync();  // no block leaves while its stores are on their way

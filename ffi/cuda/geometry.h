@@ -47,7 +47,7 @@ inline std::optional<Geometry> read_geometry(const int32_t* fields) {
 // How many clusters of each size a Hopper card holds at once. A cluster must lie within one group
 // of multiprocessors, so the counts differ from chip to chip, and a small MIG slice may hold none.
 struct Clusters {
-  int32_t of_two, of_eight;
+  int32_t of_two, of_four, of_eight;
 };
 
 constexpr int64_t kMaxRows = 1 << 30;  // of one call

@@ -6,8 +6,8 @@ namespace jaxfhe::cuda {
 namespace {
 
 template <int kSms, int kLevels>
-using Shared =
-    StagedRow<kSms, /*kMultiBit=*/false, KeySource, /*kThreads=*/kSms == 1 ? 384 : 256, kLevels>;
+using Shared = StagedRow<EightWarpRow<kSms, /*kMultiBit=*/false, KeySource, kLevels>, KeySource,
+                         /*kThreads=*/kSms == 1 ? 384 : 256>;
 
 template <int kSms, int kLevels>
 __global__ void __launch_bounds__(Shared<kSms, kLevels>::kBlockThreads, 1)

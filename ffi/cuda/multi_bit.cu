@@ -1,10 +1,11 @@
 // One wave of multi-bit blind rotations on Hopper.
 //
-// Some blocks rotate, kSms of them to a row (rotate_row.cuh). The others build their bundles
-// (bundles.cuh), which reach them through L2 (ring.cuh).
+// Some blocks rotate, kSms of them to a row (rotate_row.cuh or spread_row.cuh). The others build
+// their bundles (bundles.cuh), which reach them through L2 (ring.cuh).
 #include "bundles.cuh"
 #include "feeds.cuh"
 #include "launch.cuh"
+#include "spread_row.cuh"
 
 namespace jaxfhe::cuda {
 namespace {
@@ -12,8 +13,16 @@ namespace {
 constexpr int kThreads = 512;  // for the builders, which have much latency to hide
 
 template <int kSms>
+constexpr bool kIsSpread = kSms > 2;
+template <int kSms>
+using Row = std::conditional_t<kIsSpread<kSms>, SpreadRow<kSms>,
+                               EightWarpRow<kSms, /*kMultiBit=*/true, RingSource<true>>>;
+template <int kSms>
+using Bundle = std::conditional_t<kIsSpread<kSms>, SpreadBundle, RowBundle>;
+
+template <int kSms>
 union Shared {
-  StagedRow<kSms, /*kMultiBit=*/true, RingSource<true>, kThreads> rotator;
+  StagedRow<Row<kSms>, RingSource<true>, kThreads> rotator;
   BuilderShared builder;
 };
 
@@ -30,7 +39,7 @@ __global__ void __launch_bounds__(kThreads, 1)
   if (role.rotates()) {
     shared.rotator.rotate(job.slice(role.row), pass1, {ring, role.row});
   } else if (role.builds()) {
-    build_bundles<true>(job, ring, shared.builder, role.builder, role.builders);
+    build_bundles<true, Bundle<kSms>>(job, ring, shared.builder, role.builder, role.builders);
   }
 }
 
@@ -59,6 +68,7 @@ cudaError_t launch_on(const Job& job, int sms, cudaStream_t stream) {
 
 cudaError_t count_clusters(int sms, Clusters& clusters) {
   if (const cudaError_t error = count_clusters_of<2>(sms, clusters.of_two)) return error;
+  if (const cudaError_t error = count_clusters_of<4>(sms, clusters.of_four)) return error;
   return count_clusters_of<8>(sms, clusters.of_eight);
 }
 
@@ -68,6 +78,7 @@ size_t multi_bit_scratch_bytes(const Geometry& geometry, int rows) {
 
 cudaError_t launch_multi_bit(const Job& job, int sms_per_row, int sms, cudaStream_t stream) {
   if (sms_per_row == 8) return launch_on<8>(job, sms, stream);
+  if (sms_per_row == 4) return launch_on<4>(job, sms, stream);
   return sms_per_row == 2 ? launch_on<2>(job, sms, stream) : launch_on<1>(job, sms, stream);
 }
 

@@ -46,7 +46,8 @@ std::vector<Wave> multi_bit_waves(Card card) {
     Kernel kernel;
     double rotation_us, tile_us;
   };
-  constexpr Speed kSpeeds[] = {{Kernel::kEightSms, 1.35, 48},
+  constexpr Speed kSpeeds[] = {{Kernel::kEightSms, 1.0, 21.5},
+                               {Kernel::kFourSms, 1.29, 18.7},
                                {Kernel::kTwoSms, 1.59, 17.4},
                                {Kernel::kOneSm, 2.28, 18.2},
                                {Kernel::kPortable, 3.45, 31}};

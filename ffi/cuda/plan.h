@@ -11,9 +11,18 @@
 namespace jaxfhe::cuda {
 
 // kHalfSm and the following are Hopper's latency kernels, named for the multiprocessors of a row.
-enum class Kernel { kGeneral, kPortable, kThroughput, kHalfSm, kOneSm, kTwoSms, kEightSms };
+enum class Kernel {
+  kGeneral,
+  kPortable,
+  kThroughput,
+  kHalfSm,
+  kOneSm,
+  kTwoSms,
+  kFourSms,
+  kEightSms
+};
 constexpr std::string_view kKernelNames[] = {"general", "portable", "throughput", "half_sm",
-                                             "one_sm",  "two_sms",  "eight_sms"};
+                                             "one_sm",  "two_sms",  "four_sms",   "eight_sms"};
 
 struct Card {
   int sms;
@@ -22,12 +31,14 @@ struct Card {
 };
 
 inline int sms_per_row(Kernel kernel) {
-  return kernel == Kernel::kEightSms ? 8 : kernel == Kernel::kTwoSms ? 2 : 1;
+  if (kernel == Kernel::kEightSms) return 8;
+  return kernel == Kernel::kFourSms ? 4 : kernel == Kernel::kTwoSms ? 2 : 1;
 }
 
 // The multiprocessors that a kernel's clusters can fill.
 inline int usable_sms(Kernel kernel, Card card) {
   if (kernel == Kernel::kEightSms) return 8 * card.clusters.of_eight;
+  if (kernel == Kernel::kFourSms) return 4 * card.clusters.of_four;
   return kernel == Kernel::kTwoSms ? 2 * card.clusters.of_two : card.sms;
 }
 

@@ -15,12 +15,22 @@ namespace jaxfhe::cuda {
 
 constexpr int kMaxTiles = kMaxMultiBitRows / kTileRows;
 
-// A bundle is [band][quarter][lane][entry]. The builders write a frequency's four entries together;
-// they are permuted so that the lanes that read them miss each other's banks.
+// A bundle is laid out for the warps that read it. The builders write a frequency's four entries
+// together; they are permuted so that the lanes that read them miss each other's banks.
 constexpr int kBundlePoints = 4 * kPoints;
-JAXFHE_DEVICE constexpr int bundle_slot(int band, int lane, int quarter, int entry) {
-  return 512 * band + 128 * quarter + 4 * lane + (entry ^ (lane >> 1 & 3));
+JAXFHE_DEVICE constexpr int bundle_lane_slot(int lane, int entry) {
+  return 4 * lane + (entry ^ (lane >> 1 & 3));
 }
+
+// The layout for rotate_row.cuh: [band][quarter][lane][entry].
+struct RowBundle {
+  static JAXFHE_DEVICE constexpr int slot(int band, int lane, int quarter, int entry) {
+    return 512 * band + 128 * quarter + bundle_lane_slot(lane, entry);
+  }
+  static JAXFHE_DEVICE constexpr int slot(int k, int entry) {
+    return slot(k % kBands, frequency_lane(k), k / 256, entry);
+  }
+};
 
 struct Ring {
   struct Progress {
@@ -93,16 +103,16 @@ class RingSource {
   static constexpr int kGgswPoints = kBundlePoints;
   static constexpr bool kRecycled = true;
   static JAXFHE_DEVICE int slot(int band, int lane, int quarter, int entry) {
-    return bundle_slot(band, lane, quarter, entry);
+    return RowBundle::slot(band, lane, quarter, entry);
   }
 
   JAXFHE_DEVICE RingSource(const Ring& ring, int row) : ring_(ring), row_(row) {}
 
-  JAXFHE_DEVICE const double2* await(int step) {
-    slot_ = slot_ + 1 == ring_.depth ? 0 : slot_ + 1;
+  JAXFHE_DEVICE const double2* await(int step) const {
+    const double2* const bundle = ring_.bundle(step % ring_.depth, row_);
     await_count(&ring_.progress[step].built, Ring::kTasks);
     if constexpr (kByCopyEngine) fence_for_bulk_copies();
-    return ring_.bundle(slot_, row_);
+    return bundle;
   }
 
   JAXFHE_DEVICE void release(int step) const {
@@ -112,7 +122,7 @@ class RingSource {
 
  private:
   const Ring& ring_;
-  int row_, slot_ = -1;
+  int row_;
 };
 
 }  // namespace jaxfhe::cuda

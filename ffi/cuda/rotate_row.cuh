@@ -318,10 +318,7 @@ JAXFHE_DEVICE void rotate_row(const Job& row, Dft8Twiddles pass1, RowShared<kSms
     if (step + 1 == steps) break;
     if constexpr (kMultiBit) {
 #pragma unroll
-      for (int r = 0; r < 8; ++r) {
-        x[r] = {round_modulo(untwist[r].cos, x[r].x, kRounder * base) - kRounder,
-                round_modulo(untwist[r].cos, x[r].y, kRounder * base) - kRounder};
-      }
+      for (int r = 0; r < 8; ++r) x[r] = to_digits(untwist[r].cos, x[r], base);
     }
   }
   if constexpr (!kMultiBit)

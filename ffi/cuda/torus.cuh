@@ -91,6 +91,12 @@ JAXFHE_DEVICE double round_modulo(double a, double b, double wrap) {
   return fma(a, b, (wrap + kRounder) - fma(a, b, wrap));
 }
 
+// The next digits of a multi-bit row, from a folded point that `scale` puts in units of one digit.
+JAXFHE_DEVICE double2 to_digits(double scale, double2 point, double base) {
+  return {round_modulo(scale, point.x, kRounder * base) - kRounder,
+          round_modulo(scale, point.y, kRounder * base) - kRounder};
+}
+
 // round(a b) modulo 2^32, for a product below 2^63 (by unit) or 2^83 (by addition).
 template <Convert kHow>
 JAXFHE_DEVICE uint32_t to_torus(double a, double b) {

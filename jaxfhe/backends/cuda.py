@@ -20,7 +20,16 @@ from jaxfhe.backends.timing import TimeModel
 from jaxfhe.errors import OutOfMemoryError, UnsupportedParametersError
 from jaxfhe.scheme.geometry import Geometry
 
-KERNELS = ("general", "portable", "throughput", "half_sm", "one_sm", "two_sms", "eight_sms")
+KERNELS = (
+    "general",
+    "portable",
+    "throughput",
+    "half_sm",
+    "one_sm",
+    "two_sms",
+    "four_sms",
+    "eight_sms",
+)
 
 # Kernels round differently, so reproducible results all come from one: the first of these that can
 # run the rotation on the card. Each has the best rate for large batches of those that are left.
@@ -189,7 +198,7 @@ def reproducible_kernel(geometry: Geometry, card: Card) -> str:
 def _planned_seconds(geometry: Geometry, rows: int, card: Card, kernel: str) -> float:
     """The library's time for the launches that it would choose; negative if there are none."""
     hopper = card.compute_capability == (9, 0)
-    clusters = card.clusters_of_two, card.clusters_of_eight
+    clusters = card.clusters_of_two, card.clusters_of_four, card.clusters_of_eight
     return cuda_library.planned_seconds()(
         _fields(geometry), rows, card.multiprocessors, hopper, *clusters, kernel.encode()
     )

@@ -23,7 +23,7 @@ GeometryFields = ctypes.c_int32 * 6
 class Card:
     """What the CUDA driver says of a GPU.
 
-    `shared_bytes` is the most that one block can have. The last two fields count the clusters of
+    `shared_bytes` is the most that one block can have. The last three fields count the clusters of
     multiprocessors that Hopper's kernels can run at once. A small MIG slice may have none.
     """
 
@@ -34,11 +34,12 @@ class Card:
     shared_bytes: int
     cooperative_launch: bool
     clusters_of_two: int = 0
+    clusters_of_four: int = 0
     clusters_of_eight: int = 0
 
 
 # The card that the kernels' times were measured on.
-H100 = Card("NVIDIA H100 80GB HBM3", (9, 0), 132, 80 * 2**30, 227 * 2**10, True, 66, 15)
+H100 = Card("NVIDIA H100 80GB HBM3", (9, 0), 132, 80 * 2**30, 227 * 2**10, True, 66, 30, 15)
 
 
 class _DriverReport(ctypes.Structure):
@@ -54,6 +55,7 @@ class _DriverReport(ctypes.Structure):
         ("cooperative", ctypes.c_int32),
         ("memory_bytes", ctypes.c_int64),
         ("clusters_of_two", ctypes.c_int32),
+        ("clusters_of_four", ctypes.c_int32),
         ("clusters_of_eight", ctypes.c_int32),
     )
 
@@ -80,7 +82,7 @@ def load() -> ctypes.CDLL:
 def planned_seconds() -> Callable[..., float]:
     """`jaxfhe_cuda_seconds`. The CPU library has it, so a GPU can be priced without CUDA."""
     function = library.load("cpu").jaxfhe_cuda_seconds
-    card: list[Any] = [ctypes.c_int, ctypes.c_bool, ctypes.c_int, ctypes.c_int]
+    card: list[Any] = [ctypes.c_int, ctypes.c_bool, *[ctypes.c_int] * 3]
     function.restype = ctypes.c_double
     function.argtypes = [GeometryFields, ctypes.c_int64, *card, ctypes.c_char_p]
     return function
@@ -120,6 +122,7 @@ def describe(device: jax.Device) -> Card:
         found.shared_bytes,
         bool(found.cooperative),
         found.clusters_of_two,
+        found.clusters_of_four,
         found.clusters_of_eight,
     )
 
@@ -181,7 +184,10 @@ def first_card() -> Card:
         return H100
     if jax.process_count() == 1:
         return card
-    eights = H100.clusters_of_eight * card.multiprocessors // H100.multiprocessors
+    two, four, eight = (
+        count * card.multiprocessors // H100.multiprocessors
+        for count in (H100.clusters_of_two, H100.clusters_of_four, H100.clusters_of_eight)
+    )
     return dataclasses.replace(
-        card, clusters_of_two=card.multiprocessors // 2, clusters_of_eight=eights
+        card, clusters_of_two=two, clusters_of_four=four, clusters_of_eight=eight
     )

@@ -11,7 +11,7 @@ import jax
 
 from jaxfhe.errors import BackendUnavailableError
 
-INTERFACE_VERSION = 2
+INTERFACE_VERSION = 3
 """What a library must report. `ffi/interface.h` says when to raise it."""
 
 _HOW_TO_BUILD = {

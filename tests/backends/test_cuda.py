@@ -37,10 +37,14 @@ GENERAL = [
 ]
 CLASSICAL_KERNELS = ("portable", "throughput", "half_sm", "one_sm", "two_sms", "eight_sms")
 TWO_LEVEL_KERNELS = ("portable", "throughput", "one_sm", "two_sms", "eight_sms")
-MULTI_BIT_KERNELS = ("portable", "throughput", "one_sm", "two_sms", "eight_sms")
+MULTI_BIT_KERNELS = ("portable", "throughput", "one_sm", "two_sms", "four_sms", "eight_sms")
 L4 = cuda_library.Card("NVIDIA L4", (8, 9), 58, 24 * 2**30, 99 * 2**10, True)
 MIG_SLICE = dataclasses.replace(
-    cuda_library.H100, multiprocessors=16, clusters_of_two=8, clusters_of_eight=0
+    cuda_library.H100,
+    multiprocessors=16,
+    clusters_of_two=8,
+    clusters_of_four=0,
+    clusters_of_eight=0,
 )
 
 
@@ -110,6 +114,13 @@ class TestKernels:
         exact = oracle.model_variance(keys, fft=False) * (1 - 2 / geometry.steps)
         least = to_32_bits if geometry.base_log * geometry.levels == 32 else exact
         assert 0.95 * least < np.mean(errors**2) < 1.05 * (oracle.model_variance(keys) + to_32_bits)
+
+    @pytest.mark.parametrize("kernel", MULTI_BIT_KERNELS)
+    def test_multi_bit_digits_are_rounded_without_bias(self, kernel):
+        # The model allows for far more, and would not notice if all ties were rounded up.
+        keys, (lwe, tables) = keys_of(MULTI_BIT)[0], random_inputs(MULTI_BIT, 1024, entries=2048)
+        errors = oracle.rotation_errors(keys, lwe, tables, rotate(MULTI_BIT, lwe, tables, kernel))
+        assert 1 < np.mean(errors**2) / oracle.model_variance(keys, fft=False) < 1.3
 
     @pytest.mark.parametrize("kernel", TWO_LEVEL_KERNELS)
     def test_two_levels_keep_within_the_model_with_no_slack(self, kernel):
@@ -184,7 +195,15 @@ class TestKernels:
 
     @pytest.mark.parametrize("geometry", [SHORT, SHORT_MULTI_BIT, SHORT_TWO_LEVELS, TOY], ids=name)
     def test_every_batch_and_table_size(self, geometry):
-        sizes = [(1, 1), (41, 2), (67, 16), (133, 64), (600, geometry.polynomial_size), (1200, 16)]
+        sizes = [
+            (1, 1),
+            (19, 4),
+            (41, 2),
+            (67, 16),
+            (133, 64),
+            (600, geometry.polynomial_size),
+            (1200, 16),
+        ]
         for rows, entries in sizes:
             lwe, tables = random_inputs(geometry, rows, entries)
             assert_rotated(geometry, lwe, tables, rotate(geometry, lwe, tables))
@@ -234,7 +253,8 @@ class TestKernels:
         assert card.multiprocessors == device.core_count
         assert ".".join(map(str, card.compute_capability)) == device.compute_capability
         assert card.memory_bytes >= device.memory_stats()["bytes_limit"]
-        assert 8 * card.clusters_of_eight <= 2 * card.clusters_of_two <= card.multiprocessors
+        assert 8 * card.clusters_of_eight <= 4 * card.clusters_of_four <= 2 * card.clusters_of_two
+        assert 2 * card.clusters_of_two <= card.multiprocessors
         if card.compute_capability == (9, 0) and card.multiprocessors > 100:  # not a MIG slice
             assert card.clusters_of_eight >= 8
 
@@ -282,16 +302,18 @@ class TestPlanner:
             cuda.CudaTimeModel(DEFAULT, L4).rotation_seconds(1, kernel="throughput")
 
     @pytest.mark.parametrize(
-        ("two", "eight", "classical", "multi_bit"),
+        ("counts", "classical", "multi_bit"),
         [
-            (8, 2, {"two_sms", "eight_sms"}, {"two_sms", "eight_sms"}),
-            (8, 1, {"two_sms", "eight_sms"}, {"two_sms"}),  # no cluster is left to build bundles
-            (8, 0, {"two_sms"}, {"two_sms"}),
-            (0, 0, set(), set()),
+            ((8, 4, 2), {"two_sms", "eight_sms"}, {"two_sms", "four_sms", "eight_sms"}),
+            # A lone cluster leaves none to build its bundles.
+            ((8, 3, 1), {"two_sms", "eight_sms"}, {"two_sms", "four_sms"}),
+            ((8, 1, 0), {"two_sms"}, {"two_sms"}),
+            ((0, 0, 0), set(), set()),
         ],
     )
-    def test_only_clusters_that_the_card_holds_are_planned(self, two, eight, classical, multi_bit):
-        card = dataclasses.replace(MIG_SLICE, clusters_of_two=two, clusters_of_eight=eight)
+    def test_only_clusters_that_the_card_holds_are_planned(self, counts, classical, multi_bit):
+        fields = "clusters_of_two", "clusters_of_four", "clusters_of_eight"
+        card = dataclasses.replace(MIG_SLICE, **dict(zip(fields, counts, strict=True)))
         for geometry, clustered in [(DEFAULT, classical), (MULTI_BIT, multi_bit)]:
             available = cuda.kernels(geometry, card)
             assert set(available) - {"portable", "throughput", "half_sm", "one_sm"} == clustered
@@ -310,7 +332,10 @@ class TestPlanner:
     def test_hosts_plan_alike_though_their_chips_differ(self, monkeypatch, hosts, models):
         monkeypatch.setattr(jax, "process_count", lambda: hosts)
         monkeypatch.setattr(jax, "local_devices", lambda backend: [None])
-        chips = [dataclasses.replace(cuda_library.H100, clusters_of_eight=n) for n in (14, 16)]
+        chips = [
+            dataclasses.replace(cuda_library.H100, clusters_of_four=2 * n, clusters_of_eight=n)
+            for n in (14, 16)
+        ]
         monkeypatch.setattr(cuda_library, "describe", mock.Mock(side_effect=chips))
         assert len({cuda_library.first_card.__wrapped__() for _ in chips}) == models
 
