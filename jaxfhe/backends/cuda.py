@@ -33,7 +33,7 @@ KERNELS = (
 
 # Kernels round differently, so reproducible results all come from one: the first of these that can
 # run the rotation on the card. Each has the best rate for large batches of those that are left.
-# Multi-bit rotations pass over the first, with which a narrow level would take 14 times as long.
+# Multi-bit rotations pass over the first, with which a narrow level would take far longer.
 _REPRODUCIBLE_KERNELS = ("throughput", "one_sm", "portable", "general")
 
 # The rest of a level (linear combinations, keyswitch and extraction), measured on an H100.
