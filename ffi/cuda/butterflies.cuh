@@ -29,6 +29,21 @@ JAXFHE_DEVICE double2 shear(double2 a, double tan) {
   return {fma(-tan, a.y, a.x), fma(tan, a.x, a.y)};
 }
 
+// x = x * GGSW at kCount frequencies, swapped for the inverse transform. The mask's points come
+// first, and then the body's.
+template <int kCount>
+JAXFHE_DEVICE void multiply_by_ggsw(double2 (&x)[2 * kCount], const double2 (&ggsw)[kCount][4]) {
+#pragma unroll
+  for (int k = 0; k < kCount; ++k) {
+    const double2 mask = x[k], body = x[kCount + k];
+#pragma unroll
+    for (int out = 0; out < 2; ++out) {
+      x[kCount * out + k] = swapped(
+          multiply_add(body, ggsw[k][ggsw_entry(1, out)], mask * ggsw[k][ggsw_entry(0, out)]));
+    }
+  }
+}
+
 // a + w b: 4 FMAs.
 JAXFHE_DEVICE double2 half_butterfly(double2 a, double2 b, Twiddle w) {
   return multiply_add(w.cos, shear(b, w.tan), a);

@@ -108,19 +108,6 @@ JAXFHE_DEVICE void read_share(GgswShare& share, const double2* bands) {
   }
 }
 
-// x = x * GGSW, swapped for the inverse transform.
-JAXFHE_DEVICE void multiply_by_ggsw(double2 (&x)[8], const GgswShare& ggsw) {
-#pragma unroll
-  for (int quarter = 0; quarter < 4; ++quarter) {
-    const double2 mask = x[quarter], body = x[4 + quarter];
-#pragma unroll
-    for (int out = 0; out < 2; ++out) {
-      x[4 * out + quarter] = swapped(multiply_add(body, ggsw[quarter][ggsw_entry(1, out)],
-                                                  mask * ggsw[quarter][ggsw_entry(0, out)]));
-    }
-  }
-}
-
 // x = x * GGSW + the other level's product, both swapped.
 JAXFHE_DEVICE void multiply_by_ggsw(double2 (&x)[8], const GgswShare& ggsw,
                                     const double2 (&other)[8]) {

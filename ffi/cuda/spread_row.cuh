@@ -232,15 +232,7 @@ class SpreadRow {
                                                 const double2 (&bundle)[2][4]) {
     radix2(x[0], x[1], last);
     radix2(x[2], x[3], last);
-#pragma unroll
-    for (int k9 = 0; k9 < 2; ++k9) {
-      const double2 mask = x[k9], body = x[2 + k9];
-#pragma unroll
-      for (int out = 0; out < 2; ++out) {
-        x[2 * out + k9] = swapped(multiply_add(body, bundle[k9][ggsw_entry(1, out)],
-                                               mask * bundle[k9][ggsw_entry(0, out)]));
-      }
-    }
+    multiply_by_ggsw(x, bundle);
     radix2(x[0], x[1]);
     radix2(x[2], x[3]);
   }
