@@ -55,6 +55,11 @@ class Variable:
     aval: Any
     constant: Any = None
 
+    @property
+    def plain_aval(self) -> Any:
+        """Its shape and dtype alone, for tracing other steps that read it."""
+        return jax.core.ShapedArray(self.aval.shape, self.aval.dtype)
+
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Step:

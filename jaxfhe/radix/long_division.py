@@ -181,10 +181,8 @@ def _mirroring(
     """
     trials = _Trials(divisor, len(dividend))
     remainder: list[Block] = []
-    quotient, mirrors = (
-        [],
-        ZERO,
-    )  # Flags are 0 or 4 here, so that each shares a look-up with a digit.
+    # Flags are 0 or 4 here, so that each shares a look-up with a digit.
+    quotient, mirrors = [], ZERO
     for digit in reversed(dividend):
         remainder = [_complemented(digit, mirrors), *remainder[: len(divisor)]]
         (less_once, _, less_thrice), fits = trials(remainder)

@@ -108,7 +108,7 @@ def _loop(avals: Sequence[Any], side: str) -> Step | None:
 
 def _side(step: Step) -> str | None:
     """The `side` of the search whose loop has just this body, if there is one."""
-    avals = [jax.core.ShapedArray(v.aval.shape, v.aval.dtype) for v in step.inputs[:2]]
+    avals = [v.plain_aval for v in step.inputs[:2]]
     for side in ("left", "right"):
         if (loop := _loop(avals, side)) and loop.bodies[0].identity == step.bodies[0].identity:
             return side

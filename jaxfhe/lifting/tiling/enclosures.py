@@ -59,10 +59,7 @@ def opened(survey: Survey, step: Step) -> Body | None:
     else:
         return None
 
-    body, avals = (
-        survey.body,
-        [jax.core.ShapedArray(v.aval.shape, v.aval.dtype) for v in step.inputs],
-    )
+    body, avals = survey.body, [v.plain_aval for v in step.inputs]
     is_needed = [v is not None for v in step.bodies[0].outputs]
     with step.in_its_line():
         own = steps.trace(lambda *xs: list(compress(function(step, *xs), is_needed)), avals)

@@ -27,7 +27,7 @@ from jaxfhe.circuit.kinds.tiles import Reach
 from jaxfhe.lifting import steps
 from jaxfhe.lifting.regions import Slot
 from jaxfhe.lifting.steps import Body, Step, Variable
-from jaxfhe.lifting.tiling import folds, splits, through
+from jaxfhe.lifting.tiling import folds, splits, stored, through
 from jaxfhe.lifting.tiling.splits import Split
 from jaxfhe.lifting.tiling.surveys import Survey
 from jaxfhe.lifting.values import Shape, unbroadcast
@@ -173,7 +173,7 @@ class Turn:
         return list(dict.fromkeys(filter(None, found)))
 
     def _is_made_here(self, step: Step, cut: AxisCut) -> bool:
-        is_unpacking = step.name == "copy" and self._survey.slots[step.inputs[0]].type.form
+        is_unpacking = step.name == "copy" and stored.is_column(self._survey.slots[step.inputs[0]])
         is_alone = is_unpacking and len(self._survey.readers[cut.variable]) == 1
         return cut.axis is not None and (is_alone or self._is_large(cut.variable))
 

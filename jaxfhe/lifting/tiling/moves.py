@@ -89,7 +89,7 @@ class _Writer:
 
     def traced(self, function: Callable[..., Any], step: Step, *operands: Variable) -> Variable:
         """Adds the steps of `function(step, *operands)`."""
-        avals = [jax.core.ShapedArray(v.aval.shape, v.aval.dtype) for v in operands]
+        avals = [v.plain_aval for v in operands]
         body = steps.trace(lambda *arrays: [function(step, *arrays)], avals)
         given: dict[Any, Any] = dict(zip(body.inputs, operands, strict=True))
         for own in body.steps:

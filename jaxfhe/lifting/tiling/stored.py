@@ -68,7 +68,7 @@ def with_copies(body: Body, inputs: Slots) -> Body:
     for index, (variable, slot) in enumerate(zip(body.inputs, inputs, strict=True)):
         readers = [step.name for step in body.steps if variable in step.inputs]
         if is_column(slot) and readers != ["copy"] and variable in body.last_reads:
-            (copy,) = steps.trace(lambda x: [lax.copy_p.bind(x)], [_aval(variable)]).steps
+            (copy,) = steps.trace(lambda x: [lax.copy_p.bind(x)], [variable.plain_aval]).steps
             (variables[index],) = copy.inputs
             copies.append(dataclasses.replace(copy, outputs=(variable,)))
     return Body(tuple(variables), (*copies, *body.steps), body.outputs)
@@ -166,8 +166,8 @@ def _on_positions(body: Body, columns: dict[Variable, Any]) -> Body:
             known.update(zip(step.outputs, results))
         return [known[v] for v in body.outputs]
 
-    return steps.trace(run, [_aval(v, np.int32 if v in columns else None) for v in body.inputs])
-
-
-def _aval(variable: Variable, dtype: Any = None) -> Any:
-    return jax.core.ShapedArray(variable.aval.shape, dtype or variable.aval.dtype)
+    avals = [
+        jax.core.ShapedArray(v.aval.shape, np.int32) if v in columns else v.plain_aval
+        for v in body.inputs
+    ]
+    return steps.trace(run, avals)
